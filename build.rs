@@ -1,0 +1,20 @@
+//! Generates the gRPC API from `proto/`, and the descriptors that reflection serves.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let mut compiler = protox::Compiler::new(["proto"])?;
+    compiler
+        .include_imports(true)
+        .include_source_info(true)
+        .open_files(["semel/v1/ledger.proto", "semel/v1/admin.proto"])?;
+    let descriptors = compiler.file_descriptor_set();
+
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure().bytes(".semel").btree_map(".semel").compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! Flags, start-up, shutdown and operator commands.

@@ -1,0 +1,23 @@
+//! One consistent ledger of idempotency keys, rate limits and quotas.
+//!
+//! Programs call the service through [`client`], or through the plain gRPC stubs in [`proto`].
+
+// Each layer depends only on those below it.
+#[doc(hidden)]
+pub mod cli;
+
+pub mod client;
+mod gateway;
+
+mod grpc;
+
+mod engine;
+
+mod ledger;
+
+mod policy;
+
+mod store;
+
+pub mod proto;
+mod telemetry;

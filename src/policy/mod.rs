@@ -1,0 +1,1 @@
+//! The policy file, parsed once into checked types.

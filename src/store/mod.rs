@@ -1,0 +1,154 @@
+//! Conditional multi-key writes, ranges, leases and change notices. Knows nothing of records.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+/// The most guards, writes or reads, each counted apart, in one [`Step`].
+pub const MAX_STEP_WIDTH: usize = 112;
+/// The most steps in one [`Store::apply`].
+pub const MAX_STEPS: usize = 256;
+
+/// Counts the store's writes. It starts above zero and never goes back.
+pub type Revision = i64;
+
+/// A lease of the store: when it ends, its keys are deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LeaseId(pub i64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub key: Bytes,
+    pub value: Bytes,
+    /// When the key was last written.
+    pub revision: Revision,
+    pub lease: Option<LeaseId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Guard {
+    /// The key was last written at this revision; 0 means that it is absent.
+    Unchanged { key: Bytes, revision: Revision },
+    /// No key under the prefix was written after this revision. Deletions go unnoticed.
+    NothingNewer { prefix: Bytes, revision: Revision },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Write {
+    /// Replaces the value and the lease.
+    Put {
+        key: Bytes,
+        value: Bytes,
+        lease: Option<LeaseId>,
+    },
+    Delete {
+        key: Bytes,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Read {
+    Key(Bytes),
+    /// The first `limit` entries of `start..end`, in order. With `keys_only` their values are
+    /// empty.
+    Range {
+        start: Bytes,
+        end: Bytes,
+        limit: usize,
+        keys_only: bool,
+    },
+}
+
+impl Read {
+    pub fn prefix(prefix: Bytes, limit: usize) -> Self {
+        Self::Range { end: prefix_end(&prefix), start: prefix, limit, keys_only: false }
+    }
+}
+
+/// The first key after all those with this prefix, which must have a byte below 0xff.
+pub fn prefix_end(prefix: &[u8]) -> Bytes {
+    let last = prefix.iter().rposition(|byte| *byte < u8::MAX);
+    let mut end = prefix[..=last.expect("prefixes start with a letter")].to_vec();
+    *end.last_mut().expect("not empty") += 1;
+    end.into()
+}
+
+/// One atomic unit: if it has writes and every guard holds, it writes; otherwise it reads.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Step {
+    pub guards: Vec<Guard>,
+    pub writes: Vec<Write>,
+    pub reads: Vec<Read>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Written(Revision),
+    /// What each of the step's reads found, all at one instant during the call.
+    Read(Vec<Vec<Entry>>),
+}
+
+/// How full the store is, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    /// Live data and history, without free pages.
+    pub used: u64,
+    pub quota: Option<u64>,
+    /// The store itself is refusing writes for lack of space.
+    pub exhausted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Nothing was applied. Try again.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    /// The writes may have applied, or may yet. Only the same guarded steps are safe to repeat.
+    #[error("the store did not answer: {0}")]
+    Unknown(String),
+    /// Nothing was applied, because a put named a lease that has ended.
+    #[error("a lease has ended")]
+    LeaseEnded,
+    /// Nothing was applied. A smaller request may pass.
+    #[error("the request is larger than the store accepts")]
+    TooLarge,
+    /// The store is out of space. The writes may have applied even so.
+    #[error("the store is out of space")]
+    Full,
+}
+
+/// Keys are any non-empty bytes. Every call is linearizable, durable before it returns, and ends
+/// by itself within a few seconds.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Runs independent steps, and answers each in order.
+    ///
+    /// No key may be written twice, nor be written by one step and guarded by another. A read may
+    /// or may not see another step's writes. Where no step writes, the store writes nothing at
+    /// all, and answers even when it is full.
+    async fn apply(&self, steps: &[Step]) -> Result<Vec<Outcome>, Error>;
+
+    /// Grants a lease that lasts at least `seconds` from when this call began. A restart of the
+    /// store may lengthen it.
+    async fn grant(&self, seconds: u64) -> Result<LeaseId, Error>;
+
+    /// Ends a lease now. One that has already ended is no error.
+    async fn revoke(&self, lease: LeaseId) -> Result<(), Error>;
+
+    /// Returns once the key may have been written or deleted since `revision`, or after
+    /// `patience`. Only a hint to look again.
+    async fn changed(&self, key: Bytes, revision: Revision, patience: Duration);
+
+    async fn room(&self) -> Result<Room, Error>;
+}
+
+impl dyn Store {
+    pub async fn read(&self, read: Read) -> Result<Vec<Entry>, Error> {
+        let step = Step { reads: vec![read], ..Step::default() };
+        match self.apply(&[step]).await?.pop() {
+            Some(Outcome::Read(mut found)) => Ok(found.pop().unwrap_or_default()),
+            _ => unreachable!("a step without writes reads"),
+        }
+    }
+}
