@@ -1,1 +1,7 @@
-//! Tests of the real binary.
+//! Tests of the real binary, over both stores. One test binary, so that it is linked once.
+
+mod faults;
+mod gateway;
+mod ledger;
+mod operations;
+mod support;

@@ -1,0 +1,1 @@
+//! Crashes, partitions, wrong clocks, overload and a full store.

@@ -1,0 +1,1 @@
+//! Keys, limits and quotas, through the gRPC API.

@@ -1,0 +1,1 @@
+//! Security, telemetry and the operator's commands.
