@@ -1,1 +1,36 @@
 //! Starts real etcd and Semel processes.
+
+mod calls;
+mod cluster;
+pub mod etcd;
+mod process;
+mod replica;
+mod requests;
+mod waiting;
+
+pub use calls::{patiently, reason};
+pub use cluster::{Cluster, Store};
+pub use etcd::{Etcd, free_port};
+pub use process::{Launch, Process};
+pub use replica::Replica;
+pub use requests::{BuildReserve, admit, claim, pairs, request, response, seconds};
+pub use waiting::{PATIENCE, eventually};
+
+/// Gives each `async fn behaviour(store: Store)` the tests `behaviour::etcd` and
+/// `behaviour::embedded`.
+macro_rules! on_both_stores {
+    ($($behaviour:ident),+ $(,)?) => {$(
+        mod $behaviour {
+            #[tokio::test]
+            async fn etcd() {
+                super::$behaviour($crate::support::Store::Etcd).await;
+            }
+
+            #[tokio::test]
+            async fn embedded() {
+                super::$behaviour($crate::support::Store::Embedded).await;
+            }
+        }
+    )+};
+}
+pub(crate) use on_both_stores;
