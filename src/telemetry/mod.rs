@@ -1,1 +1,99 @@
-//! Logs, traces and metrics.
+//! Logs, traces and metrics, for the ledger and the gateway alike.
+
+mod logs;
+mod ops;
+mod otlp;
+mod propagation;
+
+use std::time::Duration;
+
+use opentelemetry::{KeyValue, global, trace::TracerProvider};
+use opentelemetry_sdk::{Resource, metrics::SdkMeterProvider, trace::SdkTracerProvider};
+use tokio::{net::TcpListener, sync::watch};
+use tracing::Metadata;
+use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
+
+pub use propagation::{continue_trace, inject_trace};
+
+/// Bucket bounds, in seconds, for a histogram of latencies.
+pub const LATENCY_BUCKETS: [f64; 15] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
+
+/// How long an exit waits for a collector to take the last spans.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Keeps telemetry running. Dropping it sends what is still buffered.
+pub struct Telemetry {
+    registry: prometheus::Registry,
+    meters: SdkMeterProvider,
+    tracers: Option<SdkTracerProvider>,
+}
+
+/// Sets up the process's logs, its global meter and, where `OTEL_*` variables ask, OTLP export.
+///
+/// Call it once, inside the runtime, before any instrument is made. Without a trace exporter every
+/// span is disabled at its call site.
+pub fn init(service_name: &'static str) -> anyhow::Result<Telemetry> {
+    let resource = resource(service_name);
+
+    let registry = prometheus::Registry::new();
+    let prometheus = opentelemetry_prometheus::exporter()
+        .with_registry(registry.clone())
+        .scope_info_enabled(false)
+        .build()?;
+    let mut meters =
+        SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(prometheus);
+    if let Some(exporter) = otlp::metric_exporter()? {
+        meters = meters.with_periodic_exporter(exporter);
+    }
+    let meters = meters.build();
+    global::set_meter_provider(meters.clone());
+
+    let tracers = otlp::span_exporter()?.map(|exporter| {
+        SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build()
+    });
+    let traces = tracers.as_ref().map(|tracers| {
+        tracing_opentelemetry::layer()
+            .with_tracer(tracers.tracer("semel"))
+            .with_location(false)
+            .with_threads(false)
+            .with_target(false)
+            .with_tracked_inactivity(false)
+            .with_filter(filter_fn(is_own_span))
+    });
+    tracing_subscriber::registry().with(logs::layer()?).with(traces).try_init()?;
+
+    Ok(Telemetry { registry, meters, tracers })
+}
+
+impl Telemetry {
+    /// Serves `/livez`, `/readyz` and `/metrics` until the process ends.
+    pub fn serve_ops(&self, listener: TcpListener, ready: watch::Receiver<bool>) {
+        let routes = ops::routes(self.registry.clone(), ready);
+        tokio::spawn(axum::serve(listener, routes).into_future());
+    }
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        // The SDK logs its own failures.
+        if let Some(tracers) = &self.tracers {
+            let _ = tracers.shutdown_with_timeout(FLUSH_PATIENCE);
+        }
+        let _ = self.meters.shutdown_with_timeout(FLUSH_PATIENCE);
+    }
+}
+
+fn resource(service_name: &'static str) -> Resource {
+    let resource = Resource::builder()
+        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+    let named_by_user = otlp::variable("OTEL_SERVICE_NAME").is_some()
+        || otlp::variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|v| v.contains("service.name="));
+    if named_by_user { resource } else { resource.with_service_name(service_name) }.build()
+}
+
+/// Libraries' spans are left out: they may hold what callers sent, and the exporter's own would
+/// feed back into it.
+fn is_own_span(metadata: &Metadata) -> bool {
+    metadata.is_span() && metadata.target().starts_with("semel")
+}

@@ -1,0 +1,91 @@
+//! The flags for reaching a ledger.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Reaching the ledger")]
+pub struct Connection {
+    /// The ledger's replicas, or one address in front of them
+    #[arg(
+        long,
+        env = "SEMEL_LEDGER",
+        value_name = "URL[,URL]",
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:50051"
+    )]
+    pub ledger: Vec<String>,
+
+    /// A token from `semel token`. Prefer the variable: other users can see flags
+    #[arg(long, env = "SEMEL_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+
+    /// The authority that signed the ledger's certificate [default: the system's]
+    #[arg(long, env = "SEMEL_LEDGER_CA", value_name = "FILE")]
+    ledger_ca: Option<PathBuf>,
+
+    /// A client certificate to show the ledger
+    #[arg(long, env = "SEMEL_LEDGER_CERT", value_name = "FILE", requires = "ledger_key")]
+    ledger_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, env = "SEMEL_LEDGER_KEY", value_name = "FILE", requires = "ledger_cert")]
+    ledger_key: Option<PathBuf>,
+}
+
+impl Connection {
+    /// One channel for each URL, which connects on first use and again after a failure.
+    pub fn channels(&self) -> anyhow::Result<Vec<Channel>> {
+        let channel = |url: &String| match self.endpoint(url.trim()) {
+            Ok(endpoint) => Ok(endpoint.connect_lazy()),
+            Err(error) => Err(error.context(format!("cannot use --ledger {url}"))),
+        };
+        self.ledger.iter().map(channel).collect()
+    }
+
+    /// The bearer token, without the line ending that a file or a Secret may have added.
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref().map(str::trim).filter(|token| !token.is_empty())
+    }
+
+    fn endpoint(&self, url: &str) -> anyhow::Result<Endpoint> {
+        let endpoint = Endpoint::from_shared(url.to_owned())?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEP_ALIVE_INTERVAL)
+            .keep_alive_timeout(KEEP_ALIVE_TIMEOUT);
+        match endpoint.uri().scheme_str() {
+            Some("https") => Ok(endpoint.tls_config(self.tls()?)?),
+            Some("http") => {
+                let wants_tls = self.ledger_ca.is_some() || self.ledger_cert.is_some();
+                ensure!(!wants_tls, "--ledger-ca and --ledger-cert need an https:// URL");
+                Ok(endpoint)
+            }
+            _ => bail!("the URL must start with http:// or https://"),
+        }
+    }
+
+    fn tls(&self) -> anyhow::Result<ClientTlsConfig> {
+        let tls = match &self.ledger_ca {
+            Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(ca)?)),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        Ok(match self.ledger_cert.as_ref().zip(self.ledger_key.as_ref()) {
+            Some((cert, key)) => tls.identity(Identity::from_pem(read(cert)?, read(key)?)),
+            None => tls,
+        })
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}

@@ -1,0 +1,8 @@
+//! `semel gateway`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_: Args) -> anyhow::Result<()> {
+    anyhow::bail!("this build has no gateway command")
+}
