@@ -1,0 +1,120 @@
+//! What the work knows of its attempt, and what it can do with it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use bytes::Bytes;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+use tonic::{Code, Status};
+
+use super::{Client, replicas::Stub};
+use crate::proto::{Checkpoint, ExtendRequest, Reservation};
+
+/// One attempt at the work. Clones are the same attempt.
+#[derive(Clone)]
+pub struct Attempt(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    reservation: Reservation,
+    /// Absent for an exempt request, which holds nothing.
+    holder: Option<Holder>,
+    gives_back_claims: AtomicBool,
+}
+
+struct Holder {
+    client: Client,
+    hold: Option<prost_types::Duration>,
+    /// Until when the key is surely held, by this process's monotonic clock.
+    held_until: watch::Sender<Instant>,
+}
+
+impl Attempt {
+    /// The attempt's number, fence and record id, with the checkpoint and claims it inherits.
+    /// For an exempt request all are empty, and the number is 0.
+    pub fn reservation(&self) -> &Reservation {
+        &self.0.reservation
+    }
+
+    /// Saves how far the work has come, for an attempt that resumes it. `step` must grow.
+    /// For an exempt request it does nothing.
+    pub async fn checkpoint(&self, step: u32, data: impl Into<Bytes>) -> Result<(), Status> {
+        self.extend(Some(Checkpoint { step, data: data.into() })).await
+    }
+
+    /// Has the Commit give the key's claims back: the work failed for good and created nothing.
+    pub fn give_back_claims(&self) {
+        self.0.gives_back_claims.store(true, Relaxed);
+    }
+
+    /// Whether another attempt may have the key: the ledger said so, or the hold ran out before
+    /// it could be extended. Start nothing irreversible while this is true.
+    pub fn is_lost(&self) -> bool {
+        self.held_until().is_some_and(|until| until <= Instant::now())
+    }
+
+    /// Completes when [`Attempt::is_lost`] becomes true, for use in `select!`.
+    pub async fn lost(&self) {
+        let Some(holder) = &self.0.holder else { return std::future::pending().await };
+        let mut held_until = holder.held_until.subscribe();
+        while !self.is_lost() {
+            let until = *held_until.borrow_and_update();
+            tokio::select! {
+                () = sleep_until(until) => {}
+                _ = held_until.changed() => {}
+            }
+        }
+    }
+
+    pub(super) fn exempt() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(super) fn acquired(
+        client: Client,
+        reservation: Reservation,
+        hold: Option<prost_types::Duration>,
+        sent: Instant,
+    ) -> Self {
+        let held_until = watch::Sender::new(end_of(reservation.hold, sent));
+        let holder = Some(Holder { client, hold, held_until });
+        Self(Arc::new(Shared { reservation, holder, gives_back_claims: AtomicBool::new(false) }))
+    }
+
+    pub(super) fn gives_back_claims(&self) -> bool {
+        self.0.gives_back_claims.load(Relaxed)
+    }
+
+    pub(super) fn held_until(&self) -> Option<Instant> {
+        self.0.holder.as_ref().map(|holder| *holder.held_until.borrow())
+    }
+
+    pub(super) async fn extend(&self, checkpoint: Option<Checkpoint>) -> Result<(), Status> {
+        let Some(Holder { client, hold, held_until }) = &self.0.holder else { return Ok(()) };
+        let token = self.reservation().token.clone();
+        let request = ExtendRequest { token, hold: *hold, checkpoint };
+        let extend = |mut ledger: Stub, call| async move { ledger.extend(call).await };
+        let wait = std::time::Duration::ZERO;
+        match client.replicas.timed_call(&request, wait, client.resend_for, extend).await {
+            Ok((reply, sent)) => {
+                held_until.send_modify(|until| *until = end_of(reply.hold, sent).max(*until));
+                Ok(())
+            }
+            Err(status) => {
+                if status.code() == Code::FailedPrecondition {
+                    held_until.send_replace(Instant::now());
+                }
+                Err(status)
+            }
+        }
+    }
+}
+
+fn end_of(hold: Option<prost_types::Duration>, sent: Instant) -> Instant {
+    hold.and_then(|hold| sent.checked_add(hold.try_into().ok()?)).unwrap_or(sent)
+}
