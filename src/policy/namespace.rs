@@ -1,0 +1,238 @@
+//! A namespace: the settings that one API's requests are decided by.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::aliases::Aliases;
+use super::error::Mistake;
+use super::routes::Routes;
+use super::rules::{self, Ceiling, Limit, Quota};
+use super::setting::Setting;
+use super::wording::Errors;
+
+/// How long a policy or a call may ask to hold a key.
+pub const HOLD_RANGE: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(1);
+/// The longest that a policy or a call may ask to wait for another attempt.
+pub const MAX_WAIT: Duration = Duration::from_mins(1);
+/// The largest response, headers included, that a policy may keep.
+pub const MAX_RESPONSE_BYTES: usize = 1 << 20;
+
+const DAY: Duration = Duration::from_hours(24);
+const RETENTION_RANGE: RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_hours(400 * 24);
+/// Bounded because every record stores its key.
+const KEY_LENGTH_RANGE: RangeInclusive<usize> = 1..=1024;
+
+/// Headers whose meaning the value `true` would break.
+const RESERVED_HEADERS: [&str; 11] = [
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "location",
+    "ratelimit",
+    "ratelimit-policy",
+    "retry-after",
+    "set-cookie",
+    "transfer-encoding",
+    "upgrade",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Namespace {
+    pub name: String,
+    /// A record is kept at least this long after Commit.
+    pub retention: Duration,
+    /// A record that was never committed is kept this long after its hold.
+    pub abandoned_retention: Duration,
+    /// The default for a call that states no hold.
+    pub hold: Duration,
+    /// The default for a call that states no wait.
+    pub wait: Duration,
+    /// Whether a call that does not say takes over an abandoned attempt.
+    pub resume: bool,
+    pub fingerprint: FingerprintMode,
+    /// Refuse a body that is neither empty nor JSON.
+    pub require_json: bool,
+    /// A larger response is committed without its body.
+    pub max_response_bytes: usize,
+    /// Requests that keep no record.
+    pub exempt: Routes,
+    /// Set to `true` on a replay.
+    pub replay_header: String,
+    pub key: KeyRules,
+    pub errors: Errors,
+    /// In file order, as are `quotas` and `ceilings`.
+    pub limits: Vec<Arc<Limit>>,
+    pub quotas: Vec<Arc<Quota>>,
+    pub ceilings: Vec<Ceiling>,
+    aliases: Aliases,
+}
+
+/// When two requests with one key count as the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FingerprintMode {
+    /// When they mean the same: equal JSON, forms and uploads match.
+    Content,
+    /// When their bytes are equal.
+    Bytes,
+    /// Always.
+    None,
+}
+
+/// What a key must look like, and how far it reaches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyRules {
+    /// When false, a request without a key is exempt.
+    pub required: bool,
+    pub min: usize,
+    pub max: usize,
+    pub unit: KeyUnit,
+    pub per: KeyPer,
+}
+
+/// What a key's length is counted in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyUnit {
+    Bytes,
+    Characters,
+}
+
+/// What the same key means on another endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyPer {
+    /// Another record.
+    Endpoint,
+    /// A conflict.
+    Scope,
+}
+
+impl Namespace {
+    /// The path that `path`, which has no query, stands for under this namespace's aliases.
+    pub fn alias<'a>(&self, path: &'a str) -> Cow<'a, str> {
+        self.aliases.apply(path)
+    }
+
+    /// A namespace with every setting at its default.
+    pub(super) fn named(name: &str) -> Self {
+        let key = KeyRules::default();
+        Self {
+            name: name.to_owned(),
+            retention: DAY,
+            abandoned_retention: 30 * DAY,
+            hold: Duration::from_secs(30),
+            wait: Duration::ZERO,
+            resume: false,
+            fingerprint: FingerprintMode::Content,
+            require_json: false,
+            max_response_bytes: MAX_RESPONSE_BYTES,
+            exempt: Routes::of_methods(&["GET", "HEAD", "OPTIONS"]),
+            replay_header: "Idempotent-Replayed".to_owned(),
+            errors: Errors::defaults(&key),
+            key,
+            limits: Vec::new(),
+            quotas: Vec::new(),
+            ceilings: Vec::new(),
+            aliases: Aliases::default(),
+        }
+    }
+
+    pub(super) fn read(setting: &Setting) -> Result<Self, Mistake> {
+        let mut this = Self::named(&setting.name()?);
+        let table = setting.table(&[
+            "retention",
+            "abandoned_retention",
+            "hold",
+            "wait",
+            "resume",
+            "fingerprint",
+            "require_json",
+            "max_response_bytes",
+            "exempt",
+            "aliases",
+            "replay_header",
+            "key",
+            "errors",
+            "limit",
+            "quota",
+            "ceiling",
+        ])?;
+        let retention = |value: Setting| value.duration(RETENTION_RANGE);
+        table.set("retention", &mut this.retention, retention)?;
+        table.set("abandoned_retention", &mut this.abandoned_retention, retention)?;
+        table.set("hold", &mut this.hold, |value| value.duration(HOLD_RANGE))?;
+        table.set("wait", &mut this.wait, |value| value.duration(Duration::ZERO..=MAX_WAIT))?;
+        table.set("resume", &mut this.resume, Setting::boolean)?;
+        table.set("fingerprint", &mut this.fingerprint, FingerprintMode::read)?;
+        table.set("require_json", &mut this.require_json, Setting::boolean)?;
+        table.set("max_response_bytes", &mut this.max_response_bytes, |value| {
+            value.integer(0..=MAX_RESPONSE_BYTES)
+        })?;
+        table.set("aliases", &mut this.aliases, Aliases::read)?;
+        table.set("exempt", &mut this.exempt, |value| Routes::read(value, &this.aliases))?;
+        table.set("replay_header", &mut this.replay_header, read_replay_header)?;
+        table.set("key", &mut this.key, KeyRules::read)?;
+
+        this.errors = Errors::defaults(&this.key);
+        if let Some(errors) = table.get("errors") {
+            this.errors.amend(errors)?;
+        }
+
+        rules::check_names_differ(&table)?;
+        for limit in table.entries("limit")? {
+            this.limits.push(Arc::new(Limit::read(limit, &this.aliases)?));
+        }
+        for quota in table.entries("quota")? {
+            this.quotas.push(Arc::new(Quota::read(quota)?));
+        }
+        for ceiling in table.entries("ceiling")? {
+            this.ceilings.push(Ceiling::read(ceiling, &this.aliases)?);
+        }
+        Ok(this)
+    }
+}
+
+impl FingerprintMode {
+    fn read(setting: Setting) -> Result<Self, Mistake> {
+        setting.choice(&[("content", Self::Content), ("bytes", Self::Bytes), ("none", Self::None)])
+    }
+}
+
+impl Default for KeyRules {
+    fn default() -> Self {
+        Self { required: true, min: 1, max: 255, unit: KeyUnit::Bytes, per: KeyPer::Endpoint }
+    }
+}
+
+impl KeyRules {
+    fn read(setting: Setting) -> Result<Self, Mistake> {
+        let table = setting.table(&["required", "min", "max", "unit", "per"])?;
+        let mut this = Self::default();
+        table.set("required", &mut this.required, Setting::boolean)?;
+        table.set("max", &mut this.max, |value| value.integer(KEY_LENGTH_RANGE))?;
+        table.set("min", &mut this.min, |value| match value.integer(KEY_LENGTH_RANGE)? {
+            min if min <= this.max => Ok(min),
+            min => Err(value.mistake(format!("is {min}, above `max`, which is {}", this.max))),
+        })?;
+        table.set("unit", &mut this.unit, |value| {
+            value.choice(&[("bytes", KeyUnit::Bytes), ("characters", KeyUnit::Characters)])
+        })?;
+        table.set("per", &mut this.per, |value| {
+            value.choice(&[("endpoint", KeyPer::Endpoint), ("scope", KeyPer::Scope)])
+        })?;
+        Ok(this)
+    }
+}
+
+fn read_replay_header(setting: Setting) -> Result<String, Mistake> {
+    let name = setting.text(128)?;
+    match http::HeaderName::from_bytes(name.as_bytes()) {
+        Err(_) => Err(setting.mistake(format!("must be an HTTP header name, not {name:?}"))),
+        Ok(header) if RESERVED_HEADERS.contains(&header.as_str()) => {
+            Err(setting.mistake(format!("cannot be {name:?}, which has a meaning of its own")))
+        }
+        Ok(_) => Ok(name),
+    }
+}

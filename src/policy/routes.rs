@@ -1,0 +1,127 @@
+//! Lists of "METHOD PATH" patterns.
+
+use super::aliases::Aliases;
+use super::error::Mistake;
+use super::setting::Setting;
+
+/// Routes that may overlap: a request matches when any of them does.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Routes(Vec<Route>);
+
+/// `None` stands for `*`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Route {
+    method: Option<String>,
+    path: Option<Vec<Segment>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Segment {
+    Literal(String),
+    /// `{name}`, with any text around it, as in `{id}:cancel`.
+    Placeholder {
+        before: String,
+        after: String,
+    },
+    /// `{*rest}`
+    Rest,
+}
+
+impl Routes {
+    /// `method` is in upper case; `path` has had aliases applied and has no query. Both are empty
+    /// for an event, which only `* *` matches.
+    pub fn matches(&self, method: &str, path: &str) -> bool {
+        self.0.iter().any(|route| {
+            route.method.as_ref().is_none_or(|expected| expected == method)
+                && route.path.as_ref().is_none_or(|segments| path_matches(segments, path))
+        })
+    }
+
+    /// Every path, for each of `methods`.
+    pub(super) fn of_methods(methods: &[&str]) -> Self {
+        let route = |&method: &&str| Route { method: Some(method.to_owned()), path: None };
+        Self(methods.iter().map(route).collect())
+    }
+
+    pub(super) fn read(setting: Setting, aliases: &Aliases) -> Result<Self, Mistake> {
+        let read = |item: Setting| {
+            let text = item.string()?;
+            Route::parse(text, aliases)
+                .map_err(|why| item.mistake(format!("has the bad route {text:?}: {why}")))
+        };
+        setting.list()?.into_iter().map(read).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Route {
+    fn parse(text: &str, aliases: &Aliases) -> Result<Self, &'static str> {
+        let [method, path] = text.split_whitespace().collect::<Vec<_>>()[..] else {
+            return Err(r#"write a method and a path, as in "POST /orders" or "GET *""#);
+        };
+        let is_method = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        let method = match method {
+            "*" => None,
+            _ if method.bytes().all(is_method) => Some(method.to_ascii_uppercase()),
+            _ => return Err("the method must be one HTTP method, or `*`"),
+        };
+        // Requests are matched after aliases, so a route under an old name needs the new one.
+        let path = (path != "*").then(|| parse_path(&aliases.apply(path))).transpose()?;
+        Ok(Self { method, path })
+    }
+}
+
+fn parse_path(path: &str) -> Result<Vec<Segment>, &'static str> {
+    let path = path.strip_prefix('/').ok_or("the path must start with `/`, or be `*`")?;
+    if path.contains(['?', '#']) {
+        return Err("routes are matched without the query or fragment");
+    }
+    let segments: Vec<_> = path.split('/').map(parse_segment).collect::<Result<_, _>>()?;
+    if segments.iter().rev().skip(1).any(|segment| *segment == Segment::Rest) {
+        return Err("`{*rest}` must come last");
+    }
+    Ok(segments)
+}
+
+fn parse_segment(text: &str) -> Result<Segment, &'static str> {
+    const BRACES: &str = "a segment takes at most one placeholder, written `{name}` or `{*rest}`";
+    let literal = |text: &str| match text {
+        _ if text.contains(['{', '}']) => Err(BRACES),
+        _ if text.contains('*') => {
+            Err("write `{name}` for one segment, or `{*rest}` for the rest of the path")
+        }
+        _ => Ok(text.to_owned()),
+    };
+    // Other routers write placeholders so; taken literally, the rule would silently never apply.
+    if text.starts_with(':') {
+        return Err("write a placeholder as `{name}`, not `:name`");
+    }
+    let Some((before, rest)) = text.split_once('{') else {
+        return literal(text).map(Segment::Literal);
+    };
+    let (name, after) = rest.split_once('}').ok_or(BRACES)?;
+    match name.strip_prefix('*') {
+        _ if name.contains('{') || name.trim_start_matches('*').is_empty() => Err(BRACES),
+        Some(_) if before.is_empty() && after.is_empty() => Ok(Segment::Rest),
+        Some(_) => Err("`{*rest}` must be a whole segment"),
+        None => Ok(Segment::Placeholder { before: literal(before)?, after: literal(after)? }),
+    }
+}
+
+fn path_matches(segments: &[Segment], mut path: &str) -> bool {
+    for segment in segments {
+        let Some(rest) = path.strip_prefix('/') else { return false };
+        let (text, following) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let matches = match segment {
+            Segment::Literal(literal) => text == literal,
+            Segment::Placeholder { before, after } => (text.strip_prefix(before.as_str()))
+                .and_then(|text| text.strip_suffix(after.as_str()))
+                .is_some_and(|value| !value.is_empty()),
+            Segment::Rest => return !rest.is_empty(),
+        };
+        if !matches {
+            return false;
+        }
+        path = following;
+    }
+    path.is_empty()
+}
