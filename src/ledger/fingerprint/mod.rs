@@ -1,1 +1,82 @@
 //! What makes two requests the same.
+//!
+//! Records store these digests, so every encoding here is a stored format: to change one is to
+//! turn honest retries into conflicts.
+
+mod form;
+mod hasher;
+mod json;
+mod media_type;
+mod multipart;
+#[cfg(test)]
+mod tests;
+
+use hasher::{Hasher, Kind};
+use json::Reading;
+use media_type::MediaType;
+
+/// The first half of a SHA-256.
+pub type Digest = [u8; 16];
+
+/// What a request carried. No payload is an empty body.
+#[derive(Clone, Copy, Debug)]
+pub enum Content<'a> {
+    Body(&'a [u8]),
+    /// The caller's own digest of a body, which matches only the same digest.
+    Digest(&'a [u8]),
+}
+
+/// The fingerprint of a query or a payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// Of the raw bytes, whatever their type.
+    pub bytes: Digest,
+    /// Of what they mean; equal to `bytes` where they have no other reading.
+    pub content: Digest,
+}
+
+/// Whether a payload is JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Json {
+    /// It has a JSON type and parses, or is the caller's digest of such a body.
+    Valid,
+    /// The body is empty, whatever its type.
+    Empty,
+    OtherType,
+    /// It has a JSON type but does not parse.
+    Invalid,
+}
+
+/// Fingerprints what follows a path's `?`. An empty query is no query.
+pub fn of_query(query: &str) -> Option<Part> {
+    let query = query.as_bytes();
+    (!query.is_empty()).then(|| Part {
+        bytes: Hasher::digest(Kind::QueryBytes, query),
+        content: form::digest(Kind::QueryFields, query),
+    })
+}
+
+/// Fingerprints a payload, and says from the same parse whether it is JSON.
+pub fn of_payload(content_type: &str, content: Content) -> (Part, Json) {
+    let bytes = match content {
+        Content::Body(body) => Hasher::digest(Kind::BodyBytes, body),
+        Content::Digest(digest) => Hasher::digest(Kind::CallerDigest, digest),
+    };
+    let (meaning, json) = match (content, MediaType::parse(content_type)) {
+        (Content::Body([]), _) => (None, Json::Empty),
+        (Content::Body(body), MediaType::Json) => match json::read(body) {
+            Reading::Canonical(digest) => (Some(digest), Json::Valid),
+            Reading::BytesOnly => (None, Json::Valid),
+            Reading::Invalid => (None, Json::Invalid),
+        },
+        (Content::Body(body), MediaType::Form) => {
+            (Some(form::digest(Kind::FormFields, body)), Json::OtherType)
+        }
+        (Content::Body(body), MediaType::Multipart { boundary }) => {
+            (multipart::digest(boundary, body), Json::OtherType)
+        }
+        (Content::Digest(_), MediaType::Json) => (None, Json::Valid),
+        (Content::Digest(_), _) | (_, MediaType::Other) => (None, Json::OtherType),
+    };
+    (Part { bytes, content: meaning.unwrap_or(bytes) }, json)
+}

@@ -1,0 +1,132 @@
+//! JSON (RFC 8259), checked and reduced to its meaning in one pass.
+
+mod canonical;
+mod number;
+mod scanner;
+
+use canonical::Canonical;
+use scanner::Scanner;
+
+use super::Digest;
+
+const MAX_DEPTH: usize = 128;
+
+pub(super) enum Reading {
+    Canonical(Digest),
+    /// Valid, but nested too deeply, or with a repeated member, on which parsers disagree.
+    BytesOnly,
+    Invalid,
+}
+
+pub(super) fn read(body: &[u8]) -> Reading {
+    let Ok(text) = str::from_utf8(body) else { return Reading::Invalid };
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let mut parser = Parser {
+        scanner: Scanner::new(text),
+        open: Vec::new(),
+        canonical: Some(Canonical::with_capacity(text.len())),
+    };
+    match (parser.document(), parser.canonical) {
+        (None, _) => Reading::Invalid,
+        (Some(()), None) => Reading::BytesOnly,
+        (Some(()), Some(canonical)) => Reading::Canonical(canonical.finish()),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Container {
+    Array,
+    Object,
+}
+
+impl Container {
+    fn closer(self) -> u8 {
+        match self {
+            Self::Array => b']',
+            Self::Object => b'}',
+        }
+    }
+}
+
+/// Keeps its own stack, a byte a level, so that no nesting can overflow the thread's.
+/// Its methods return `None` on a syntax error.
+struct Parser<'a> {
+    scanner: Scanner<'a>,
+    open: Vec<Container>,
+    /// Dropped once the text proves to have no canonical form; only its syntax is checked then.
+    canonical: Option<Canonical>,
+}
+
+impl Parser<'_> {
+    fn document(&mut self) -> Option<()> {
+        self.descend()?;
+        while let Some(&container) = self.open.last() {
+            if self.scanner.take_token(b',') {
+                self.begin_item(container)?;
+                self.descend()?;
+            } else {
+                self.scanner.take_token(container.closer()).then_some(())?;
+                self.close(container);
+            }
+        }
+        self.scanner.peek_token().is_none().then_some(())
+    }
+
+    /// Opens containers until it has read a scalar, or stands before an empty container's closer.
+    fn descend(&mut self) -> Option<()> {
+        loop {
+            let container = if self.scanner.take_token(b'[') {
+                Container::Array
+            } else if self.scanner.take_token(b'{') {
+                Container::Object
+            } else {
+                return self.scalar();
+            };
+            self.open(container);
+            if self.scanner.peek_token()? == container.closer() {
+                return Some(());
+            }
+            self.begin_item(container)?;
+        }
+    }
+
+    fn scalar(&mut self) -> Option<()> {
+        let scalar = self.scanner.scalar()?;
+        if let Some(canonical) = &mut self.canonical {
+            canonical.scalar(scalar);
+        }
+        Some(())
+    }
+
+    /// Reads what comes before a value: in an object, the member's name and its colon.
+    fn begin_item(&mut self, container: Container) -> Option<()> {
+        if container == Container::Object {
+            let name = self.scanner.string()?;
+            if let Some(canonical) = &mut self.canonical {
+                canonical.member(name);
+            }
+            self.scanner.take_token(b':').then_some(())?;
+        }
+        Some(())
+    }
+
+    fn open(&mut self, container: Container) {
+        self.open.push(container);
+        match (&mut self.canonical, container) {
+            _ if self.open.len() > MAX_DEPTH => self.canonical = None,
+            (Some(canonical), Container::Array) => canonical.open_array(),
+            (Some(canonical), Container::Object) => canonical.open_object(),
+            (None, _) => {}
+        }
+    }
+
+    fn close(&mut self, container: Container) {
+        self.open.pop();
+        let Some(canonical) = &mut self.canonical else { return };
+        if container == Container::Array {
+            canonical.close_array();
+        } else if canonical.close_object().is_err() {
+            self.canonical = None;
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Which requests count as the same.
