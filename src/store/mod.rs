@@ -1,9 +1,22 @@
 //! Conditional multi-key writes, ranges, leases and change notices. Knows nothing of records.
 
+#[cfg(test)]
+mod conformance;
+mod embedded;
+mod etcd;
+mod rules;
+#[cfg(test)]
+#[path = "../../tests/service/support/etcd.rs"]
+#[allow(dead_code, reason = "shared with the service tests, and each uses a part")]
+pub mod testing;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+
+pub use self::embedded::Embedded;
+pub use self::etcd::{EndpointReport, Etcd, EtcdSettings, Inspection, Member, MemberStatus};
 
 /// The most guards, writes or reads, each counted apart, in one [`Step`].
 pub const MAX_STEP_WIDTH: usize = 112;
@@ -126,7 +139,8 @@ pub trait Store: Send + Sync + 'static {
     ///
     /// No key may be written twice, nor be written by one step and guarded by another. A read may
     /// or may not see another step's writes. Where no step writes, the store writes nothing at
-    /// all, and answers even when it is full.
+    /// all, and answers even when it is full. More than [`MAX_STEPS`] or [`MAX_STEP_WIDTH`] is
+    /// [`Error::TooLarge`].
     async fn apply(&self, steps: &[Step]) -> Result<Vec<Outcome>, Error>;
 
     /// Grants a lease that lasts at least `seconds` from when this call began. A restart of the
@@ -138,6 +152,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Returns once the key may have been written or deleted since `revision`, or after
     /// `patience`. Only a hint to look again.
+    ///
+    /// Pass 0 for a key that was seen absent: with any other revision an absent key counts as
+    /// deleted, and this returns at once.
     async fn changed(&self, key: Bytes, revision: Revision, patience: Duration);
 
     async fn room(&self) -> Result<Room, Error>;

@@ -1,0 +1,63 @@
+//! A connection to one member, logged in.
+
+use std::time::Duration;
+
+use etcd_client::{Channel, Client, ConnectOptions, KvClient};
+use tokio_util::sync::CancellationToken;
+
+use super::EtcdSettings;
+use super::failure::{Failure, Kind};
+
+/// Longer than an election, and short enough to leave a frozen member soon after one.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Session {
+    pub url: String,
+    pub client: Client,
+    /// Fires when calls move to another session.
+    pub ended: CancellationToken,
+}
+
+impl Session {
+    /// `options` go to the client as they are, with the login added.
+    pub async fn open(
+        settings: &EtcdSettings,
+        url: &str,
+        options: ConnectOptions,
+    ) -> Result<Self, Failure> {
+        let endpoint = settings
+            .endpoint(url)
+            .map_err(|error| Failure::new(Kind::Refused, format!("{error:#}")))?;
+        let channel = endpoint.connect().await.map_err(|error| {
+            Failure::new(Kind::Misdirected, anyhow::Error::new(error).root_cause().to_string())
+        })?;
+        let connect = async |options| {
+            let channel = Channel::Tonic(channel.clone());
+            Client::from_channel(channel, Some(options)).await.map_err(Failure::from)
+        };
+        let with_login = match &settings.login {
+            Some((user, password)) => options.clone().with_user(user, password),
+            None => options.clone(),
+        };
+        let client = match connect(with_login).await {
+            // Lets an operator hand out the login first, and turn auth on afterwards.
+            Err(Failure { kind: Kind::AuthDisabled, .. }) => connect(options).await?,
+            client => client?,
+        };
+        Ok(Self { url: url.into(), client, ended: CancellationToken::new() })
+    }
+
+    /// A batch of replays can pass any fixed limit on the size of an answer.
+    pub fn kv(&self) -> KvClient {
+        self.client.kv_client().max_decoding_message_size(usize::MAX)
+    }
+}
+
+pub async fn in_time<T, E: Into<Failure>>(
+    request: impl Future<Output = Result<T, E>>,
+) -> Result<T, Failure> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+        Ok(answer) => answer.map_err(Into::into),
+        Err(_) => Err(Failure::timed_out()),
+    }
+}

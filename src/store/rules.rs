@@ -1,0 +1,30 @@
+//! What both stores must judge alike.
+
+use bytes::Bytes;
+
+use super::{Error, MAX_STEP_WIDTH, MAX_STEPS, Read, Revision, Step, Store};
+
+pub fn width(step: &Step) -> usize {
+    step.guards.len().max(step.writes.len()).max(step.reads.len())
+}
+
+pub fn check_size(steps: &[Step]) -> Result<(), Error> {
+    let fits = steps.len() <= MAX_STEPS && steps.iter().all(|step| width(step) <= MAX_STEP_WIDTH);
+    if fits { Ok(()) } else { Err(Error::TooLarge) }
+}
+
+pub fn only_reads(steps: &[Step]) -> bool {
+    steps.iter().all(|step| step.writes.is_empty())
+}
+
+/// Judges by the key's present state alone, because searching history costs etcd a scan of every
+/// write since `revision`.
+pub async fn may_have_changed(
+    store: &dyn Store,
+    key: &Bytes,
+    revision: Revision,
+) -> Result<bool, Error> {
+    let next_key = [key, &[0][..]].concat().into();
+    let read = Read::Range { start: key.clone(), end: next_key, limit: 1, keys_only: true };
+    Ok(store.read(read).await?.first().map_or(revision > 0, |entry| entry.revision > revision))
+}
