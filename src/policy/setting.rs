@@ -168,8 +168,15 @@ impl<'a> Setting<'a> {
     pub fn duration(self, range: RangeInclusive<Duration>) -> Result<Duration, Mistake> {
         const EXPECTED: &str = r#"a duration such as "30s", "5m", "24h" or "7d""#;
         let text = self.string_as(EXPECTED)?;
-        let duration = humantime::parse_duration(text)
-            .map_err(|_| self.mistake(format!("must be {EXPECTED}, not {text:?}")))?;
+        // humantime panics on a sum of exactly 2^64 seconds, which takes more bytes to write.
+        let duration = (text.len() <= 20)
+            .then(|| humantime::parse_duration(text).ok())
+            .flatten()
+            .ok_or_else(|| self.mistake(format!("must be {EXPECTED}, not {text:?}")))?;
+        // humantime's month is 30.44 days, which "1M" is never meant as.
+        if text.contains('M') || text.contains("month") {
+            return Err(self.mistake(r#"cannot be in months; write "30d", or "1m" for a minute"#));
+        }
         if range.contains(&duration) {
             return Ok(duration);
         }
