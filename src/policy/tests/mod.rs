@@ -1,1 +1,25 @@
 //! Policies as their authors write them.
+
+mod decimals;
+mod files;
+mod matching;
+mod mistakes;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Namespace, Policy};
+
+/// The namespace that `settings` make, under `[namespace.n]`.
+fn namespace(settings: &str) -> Arc<Namespace> {
+    policy(settings).namespace("n").unwrap().clone()
+}
+
+fn policy(settings: &str) -> Policy {
+    Policy::parse(&format!("[namespace.n]\n{settings}")).unwrap()
+}
+
+fn attributes(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
