@@ -4,7 +4,7 @@ mod data_file;
 mod folder;
 mod tables;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod watchers;
 mod writer;
 
@@ -36,6 +36,7 @@ pub struct Embedded {
     _writer: JoinOnDrop,
     places: Arc<Semaphore>,
     watchers: Arc<Watchers>,
+    call_timeout: Duration,
 }
 
 struct JoinOnDrop(Option<JoinHandle<()>>);
@@ -61,11 +62,17 @@ impl Embedded {
         let writer =
             thread::Builder::new().name("store".into()).spawn(move || writer::run(file, &jobs))?;
         let places = Arc::new(Semaphore::new(QUEUE_PLACES));
-        Ok(Self { queue, _writer: JoinOnDrop(Some(writer)), places, watchers })
+        Ok(Self {
+            queue,
+            _writer: JoinOnDrop(Some(writer)),
+            places,
+            watchers,
+            call_timeout: CALL_TIMEOUT,
+        })
     }
 
     async fn call<T>(&self, job: impl FnOnce(Reply<T>) -> Job) -> Result<T, Error> {
-        let deadline = Instant::now() + CALL_TIMEOUT;
+        let deadline = Instant::now() + self.call_timeout;
         let Ok(Ok(place)) = timeout_at(deadline, self.places.clone().acquire_owned()).await else {
             return Err(Error::Unavailable("too many calls are waiting for the disk".into()));
         };

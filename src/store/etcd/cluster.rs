@@ -10,12 +10,14 @@ use std::time::Duration;
 use etcd_client::{ConnectOptions, GetOptions};
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::EtcdSettings;
 use super::failure::{Failure, Kind};
-use super::session::{Session, in_time};
+use super::session::Session;
 
+/// Longer than an election, and short enough to leave a frozen member soon after one.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// A search that fails always takes this long, which spaces out logins with a wrong password.
 const SEARCH_TIME: Duration = Duration::from_secs(3);
 const SEARCH_PAUSE: Duration = Duration::from_millis(100);
@@ -33,6 +35,7 @@ type Search = Shared<BoxFuture<'static, Result<Arc<Session>, String>>>;
 
 pub struct Cluster {
     pub settings: Arc<EtcdSettings>,
+    pub request_timeout: Duration,
     /// A key that our role may read.
     probe_key: Vec<u8>,
     search: Mutex<Option<Search>>,
@@ -40,7 +43,12 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(settings: EtcdSettings, probe_key: Vec<u8>) -> Self {
-        Self { settings: Arc::new(settings), probe_key, search: Mutex::default() }
+        Self {
+            settings: Arc::new(settings),
+            request_timeout: REQUEST_TIMEOUT,
+            probe_key,
+            search: Mutex::default(),
+        }
     }
 
     /// Makes a request, again if that is sure to be harmless.
@@ -57,7 +65,7 @@ impl Cluster {
         while Instant::now() < deadline {
             let Ok(session) = timeout_at(deadline, self.session()).await else { break };
             let session = session?;
-            let mut failure = match in_time(request(&session)).await {
+            let mut failure = match self.in_time(request(&session)).await {
                 Err(failure) => failure,
                 answer => return answer,
             };
@@ -75,6 +83,16 @@ impl Cluster {
             reason = failure.reason;
         }
         Err(Failure::new(Kind::Refused, reason))
+    }
+
+    pub async fn in_time<T, E: Into<Failure>>(
+        &self,
+        request: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Failure> {
+        match timeout(self.request_timeout, request).await {
+            Ok(answer) => answer.map_err(Into::into),
+            Err(_) => Err(Failure::timed_out()),
+        }
     }
 
     pub async fn session(&self) -> Result<Arc<Session>, Failure> {

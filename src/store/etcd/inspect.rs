@@ -6,7 +6,7 @@ use futures_util::future::{join, join_all};
 use super::Etcd;
 use super::cluster::Effect;
 use super::failure::{Failure, Kind};
-use super::session::{Session, in_time};
+use super::session::Session;
 use super::txn::MAX_TXN_OPS;
 use crate::store::{Error, Revision};
 
@@ -84,9 +84,10 @@ impl Etcd {
     async fn report(&self, url: &str) -> EndpointReport {
         let status = async {
             // Requires no leader: a member that has none should say so.
-            let options = ConnectOptions::new();
-            let session = in_time(Session::open(&self.cluster.settings, url, options)).await?;
-            let status = in_time(session.client.maintenance_client().status()).await?.0;
+            let session = Session::open(&self.cluster.settings, url, ConnectOptions::new());
+            let session = self.cluster.in_time(session).await?;
+            let status =
+                self.cluster.in_time(session.client.maintenance_client().status()).await?.0;
             let header = status.header.unwrap_or_default();
             Ok(MemberStatus {
                 cluster_id: header.cluster_id,

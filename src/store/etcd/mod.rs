@@ -6,7 +6,7 @@ mod inspect;
 mod session;
 mod settings;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod txn;
 
 use std::sync::Once;

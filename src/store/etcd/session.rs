@@ -1,15 +1,10 @@
 //! A connection to one member, logged in.
 
-use std::time::Duration;
-
 use etcd_client::{Channel, Client, ConnectOptions, KvClient};
 use tokio_util::sync::CancellationToken;
 
 use super::EtcdSettings;
 use super::failure::{Failure, Kind};
-
-/// Longer than an election, and short enough to leave a frozen member soon after one.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Session {
     pub url: String,
@@ -50,14 +45,5 @@ impl Session {
     /// A batch of replays can pass any fixed limit on the size of an answer.
     pub fn kv(&self) -> KvClient {
         self.client.kv_client().max_decoding_message_size(usize::MAX)
-    }
-}
-
-pub async fn in_time<T, E: Into<Failure>>(
-    request: impl Future<Output = Result<T, E>>,
-) -> Result<T, Failure> {
-    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
-        Ok(answer) => answer.map_err(Into::into),
-        Err(_) => Err(Failure::timed_out()),
     }
 }
