@@ -23,6 +23,8 @@ const SEARCH_TIME: Duration = Duration::from_secs(3);
 const SEARCH_PAUSE: Duration = Duration::from_millis(100);
 /// A call starts no request later than this.
 const CALL_PATIENCE: Duration = Duration::from_secs(4);
+/// Under TLS 1.3 a refused certificate shows only after the handshake, often as a bare hang-up.
+const HANG_UP_HINT: &str = " (does etcd want https://, or another client certificate?)";
 
 /// Whether repeating a request could change anything.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -151,7 +153,7 @@ async fn await_member(
         }
         sleep(SEARCH_PAUSE).await;
     }
-    Err(format!("{url}: {}", failure.reason))
+    Err(format!("{url}: {}{}", failure.reason, if failure.broke { HANG_UP_HINT } else { "" }))
 }
 
 async fn prove(settings: &EtcdSettings, url: &str, probe_key: &[u8]) -> Result<Session, Failure> {

@@ -27,11 +27,13 @@ pub enum Kind {
 pub struct Failure {
     pub kind: Kind,
     pub reason: String,
+    /// The connection was made, and then broke.
+    pub broke: bool,
 }
 
 impl Failure {
     pub fn new(kind: Kind, reason: impl Into<String>) -> Self {
-        Self { kind, reason: reason.into() }
+        Self { kind, reason: reason.into(), broke: false }
     }
 
     pub fn timed_out() -> Self {
@@ -56,7 +58,7 @@ impl From<etcd_client::Error> for Failure {
             Some(root) if causes().any(|cause| cause.is::<ConnectError>()) => {
                 Self::new(Kind::Misdirected, root.to_string())
             }
-            Some(root) => Self::new(Kind::Unanswered, root.to_string()),
+            Some(root) => Self { broke: true, ..Self::new(Kind::Unanswered, root.to_string()) },
         }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -128,7 +128,12 @@ impl Etcd {
     fn signal(&self, member: usize, signal: Signal) {
         let mut process = self.process(member);
         let child = process.child.as_ref().expect("the member was killed");
-        kill_process(Pid::from_child(child), signal).unwrap();
+        let pid = Pid::from_child(child);
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP && !process.frozen {
+            // Its threads run on for a moment, long enough to answer a request.
+            waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
+        }
         process.frozen = signal == Signal::STOP;
     }
 

@@ -54,10 +54,7 @@ impl Authority {
 async fn assert_refused(settings: EtcdSettings, words: &str) {
     let store: &dyn Store = &Etcd::new(settings).unwrap();
     eventually(async || match store.step(writing([put("k", "")])).await {
-        Err(Error::Unavailable(reason)) => {
-            println!("{reason}");
-            reason.contains(words)
-        }
+        Err(Error::Unavailable(reason)) => reason.contains(words),
         other => panic!("{other:?}"),
     })
     .await;
@@ -71,7 +68,11 @@ async fn tls_trusts_only_the_given_authority() {
     let trusting = |ca| EtcdSettings { ca: Some(ca), ..settings(&etcd) };
     let store: &dyn Store = &connect(trusting(authority.save("ca.crt", from_windows))).await;
     store.write([put("k", "")]).await;
-    assert_refused(trusting(stranger.certificate()), "invalid peer certificate").await;
+    let endpoints = vec![etcd.urls()[0].replace("https", "http")];
+    tokio::join!(
+        assert_refused(trusting(stranger.certificate()), "invalid peer certificate"),
+        assert_refused(EtcdSettings { endpoints, ..settings(&etcd) }, "https://"),
+    );
 }
 
 #[tokio::test]
@@ -84,7 +85,7 @@ async fn a_client_certificate_is_presented_and_reread() {
     let identity = Some((certificate.clone(), key.clone()));
     let store: &dyn Store = &Etcd::new(EtcdSettings { identity, ..anonymous.clone() }).unwrap();
     let (refused, ()) =
-        tokio::join!(store.grant(5), assert_refused(anonymous, "received fatal alert"));
+        tokio::join!(store.grant(5), assert_refused(anonymous, "client certificate"));
     assert!(matches!(refused, Err(Error::Unavailable(_))));
 
     let renewed = authority.issue("semel");
