@@ -1,0 +1,260 @@
+//! The working copy that decisions read and write, and that becomes one guarded step.
+//!
+//! What has not been read is guessed, and every value that a decision relies on becomes a guard.
+//! So a right guess costs one round trip, and a wrong one brings back what the next try needs.
+
+use std::{mem, time::Duration};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use prost::Message;
+
+use super::{Error, Keyring, Millis, keys};
+use crate::store::{Entry, Guard, LeaseId, Read, Revision, Step, Write};
+
+/// The revision of an entry that this draft has written and the store has not.
+pub const UNWRITTEN: Revision = 0;
+
+/// Reads and what they found, at one instant after all the calls that use them had arrived.
+pub type Snapshot = HashMap<Read, Vec<Entry>>;
+
+/// Why a decision has no answer.
+#[derive(Debug)]
+pub enum Stop {
+    Failed(Error),
+    /// It needs a read that cannot be guessed.
+    Unread,
+    /// It needs a lease that has not been granted yet.
+    NoLease,
+    /// It found that it touches these roots too.
+    Roots(Vec<Bytes>),
+    /// What it wrote only clears the way: decide it again afterwards.
+    Again,
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// A hold's lease, and the revision at which its marker was written.
+#[derive(Clone, Copy, Debug)]
+pub struct Marker {
+    pub lease: LeaseId,
+    pub revision: Revision,
+}
+
+/// What the engine has at hand without asking the store.
+pub trait Surroundings {
+    /// What the key last held, as far as is known.
+    fn guess(&mut self, key: &[u8]) -> Option<Entry>;
+    /// A marker that lasts for this long from now, and little longer.
+    fn hold(&mut self, length: Duration) -> Option<Marker>;
+    /// A lease that keeps one more key for at least this long from now.
+    fn retention(&mut self, length: Duration) -> Option<LeaseId>;
+}
+
+/// The circumstances in which one call is decided.
+#[derive(Clone, Debug, Default)]
+pub struct Moment {
+    pub now: Millis,
+    pub arrived: Millis,
+    pub nearly_full: bool,
+    /// An earlier write for this call may have applied, or may yet.
+    pub in_doubt: bool,
+}
+
+pub struct Draft<'a> {
+    pub(super) moment: Moment,
+    pub(super) keyring: &'a Keyring,
+    snapshot: &'a Snapshot,
+    surroundings: &'a mut dyn Surroundings,
+    roots: &'a [Bytes],
+    /// The work of the calls decided so far.
+    kept: Step,
+    /// The work of the call being decided.
+    staged: Step,
+    confirmed: bool,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(
+        roots: &'a [Bytes],
+        snapshot: &'a Snapshot,
+        keyring: &'a Keyring,
+        surroundings: &'a mut dyn Surroundings,
+    ) -> Self {
+        let (moment, kept, staged) = Default::default();
+        Self { moment, keyring, snapshot, surroundings, roots, kept, staged, confirmed: true }
+    }
+
+    /// Starts on the next call, dropping whatever the last one staged that was not kept.
+    pub fn begin(&mut self, moment: Moment) {
+        self.moment = moment;
+        self.staged = Step::default();
+        self.confirmed = true;
+    }
+
+    /// Whether all that this call read came from the snapshot.
+    pub fn is_confirmed(&self) -> bool {
+        self.confirmed
+    }
+
+    pub fn kept(&self) -> &Step {
+        &self.kept
+    }
+
+    /// Holds no guard or read that is already kept.
+    pub fn staged(&self) -> &Step {
+        &self.staged
+    }
+
+    pub fn drop_staged_writes(&mut self) {
+        self.staged.writes.clear();
+    }
+
+    pub fn keep(&mut self) {
+        let Step { guards, writes, reads } = mem::take(&mut self.staged);
+        self.kept.guards.extend(guards);
+        self.kept.reads.extend(reads);
+        writes.into_iter().for_each(|write| overwrite(&mut self.kept.writes, write));
+    }
+
+    pub fn into_step(self) -> Step {
+        self.kept
+    }
+}
+
+/// What decisions use.
+impl Draft<'_> {
+    pub(super) fn require(&self, roots: impl Iterator<Item = Bytes>) -> Result<(), Stop> {
+        let missing: Vec<_> = roots.filter(|root| !self.roots.contains(root)).collect();
+        if missing.is_empty() { Ok(()) } else { Err(Stop::Roots(missing)) }
+    }
+
+    /// One key, guessed if it has not been read.
+    pub(super) fn get(&mut self, key: &Bytes) -> Option<Entry> {
+        let is_key = |write: &&Write| written_key(write) == key;
+        if let Some(write) = self.staged.writes.iter().find(is_key) {
+            return written_entry(write);
+        }
+        if let Some(write) = self.kept.writes.iter().find(is_key) {
+            self.confirmed = false;
+            return written_entry(write);
+        }
+        let entry = match self.look(Read::Key(key.clone())) {
+            Some(found) => found.into_iter().next(),
+            None => self.surroundings.guess(key),
+        };
+        let revision = entry.as_ref().map_or(0, |entry| entry.revision);
+        self.guard(Guard::Unchanged { key: key.clone(), revision });
+        entry
+    }
+
+    pub(super) fn load<M: Message + Default>(&mut self, key: &Bytes) -> Result<Option<M>, Error> {
+        self.get(key).map(|entry| self.keyring.decode(&entry)).transpose()
+    }
+
+    /// One key for which there is no likely guess.
+    pub(super) fn fetch(&mut self, key: &Bytes) -> Result<Option<Entry>, Stop> {
+        self.look(Read::Key(key.clone())).ok_or(Stop::Unread)?;
+        Ok(self.get(key))
+    }
+
+    /// Whether any of these markers exists. No guard is needed: one that is gone never returns,
+    /// and one that is there was there during the call.
+    pub(super) fn any_marker(&mut self, leases: &[LeaseId]) -> Result<bool, Stop> {
+        let found: Vec<_> =
+            leases.iter().map(|lease| self.look(Read::Key(keys::marker(*lease)))).collect();
+        let found: Option<Vec<_>> = found.into_iter().collect();
+        Ok(found.ok_or(Stop::Unread)?.iter().any(|entries| !entries.is_empty()))
+    }
+
+    /// Everything under a prefix, guessed to be nothing. Its guard misses deletions, so
+    /// [`Self::pin`] each entry whose existence matters.
+    pub(super) fn list(&mut self, prefix: Bytes, limit: usize) -> Vec<Entry> {
+        let mut entries = self.look(Read::prefix(prefix.clone(), limit)).unwrap_or_default();
+        let revision = entries.iter().map(|entry| entry.revision).max().unwrap_or(0);
+        for write in self.kept.writes.iter().filter(|write| written_key(write).starts_with(&prefix))
+        {
+            self.confirmed = false;
+            entries.retain(|entry| entry.key != written_key(write));
+            entries.extend(written_entry(write));
+        }
+        self.guard(Guard::NothingNewer { prefix, revision });
+        entries
+    }
+
+    pub(super) fn pin(&mut self, key: Bytes, revision: Revision) {
+        if revision != UNWRITTEN {
+            self.guard(Guard::Unchanged { key, revision });
+        }
+    }
+
+    /// The first entries under a prefix. The caller guards a key that changes whenever they do.
+    pub(super) fn page(&mut self, prefix: Bytes, limit: usize) -> Result<Vec<Entry>, Stop> {
+        if self.kept.writes.iter().any(|write| written_key(write).starts_with(&prefix)) {
+            return Err(Stop::Again);
+        }
+        self.look(Read::prefix(prefix, limit)).ok_or(Stop::Unread)
+    }
+
+    /// A lease for a hold. The step applies only while its marker exists.
+    pub(super) fn hold(&mut self, length: Duration) -> Result<LeaseId, Stop> {
+        let Marker { lease, revision } = self.surroundings.hold(length).ok_or(Stop::NoLease)?;
+        let key = keys::marker(lease);
+        self.note(Read::Key(key.clone()));
+        self.guard(Guard::Unchanged { key, revision });
+        Ok(lease)
+    }
+
+    pub(super) fn retention(&mut self, length: Duration) -> Result<LeaseId, Stop> {
+        self.surroundings.retention(length).ok_or(Stop::NoLease)
+    }
+
+    pub(super) fn put(&mut self, key: Bytes, message: &impl Message, lease: Option<LeaseId>) {
+        let value = self.keyring.encode(&key, message);
+        overwrite(&mut self.staged.writes, Write::Put { key, value, lease });
+    }
+
+    pub(super) fn delete(&mut self, key: Bytes) {
+        overwrite(&mut self.staged.writes, Write::Delete { key });
+    }
+
+    fn look(&mut self, read: Read) -> Option<Vec<Entry>> {
+        let found = self.snapshot.get(&read).cloned();
+        self.confirmed &= found.is_some();
+        self.note(read);
+        found
+    }
+
+    fn note(&mut self, read: Read) {
+        if !self.kept.reads.contains(&read) && !self.staged.reads.contains(&read) {
+            self.staged.reads.push(read);
+        }
+    }
+
+    fn guard(&mut self, guard: Guard) {
+        if !self.kept.guards.contains(&guard) && !self.staged.guards.contains(&guard) {
+            self.staged.guards.push(guard);
+        }
+    }
+}
+
+fn written_key(write: &Write) -> &Bytes {
+    let (Write::Put { key, .. } | Write::Delete { key }) = write;
+    key
+}
+
+fn written_entry(write: &Write) -> Option<Entry> {
+    let Write::Put { key, value, lease } = write.clone() else { return None };
+    Some(Entry { key, value, revision: UNWRITTEN, lease })
+}
+
+fn overwrite(writes: &mut Vec<Write>, write: Write) {
+    match writes.iter_mut().find(|earlier| written_key(earlier) == written_key(&write)) {
+        Some(earlier) => *earlier = write,
+        None => writes.push(write),
+    }
+}

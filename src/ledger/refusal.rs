@@ -1,0 +1,96 @@
+//! Refusals and rate-limit headers, ready to send. Nothing else formats HTTP.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{proto_duration, tally::Tally};
+use crate::{
+    policy::{ErrorFormat, Limit, Wording},
+    proto,
+};
+
+/// The largest integer that a structured header may carry (RFC 9651).
+const MAX_HEADER_INTEGER: u64 = 999_999_999_999_999;
+
+pub(super) struct Refusal<'a> {
+    pub wording: &'a Wording,
+    pub rule: &'a str,
+    pub retry_after: Option<Duration>,
+    pub differs: Vec<&'static str>,
+}
+
+impl<'a> Refusal<'a> {
+    pub fn new(wording: &'a Wording) -> Self {
+        Self::by_rule("", wording)
+    }
+
+    pub fn by_rule(rule: &'a str, wording: &'a Wording) -> Self {
+        Self { wording, rule, retry_after: None, differs: Vec::new() }
+    }
+
+    /// The refusal for programs, and the response for the end user.
+    pub fn render(
+        self,
+        format: ErrorFormat,
+        rate_limit_headers: Vec<proto::Header>,
+    ) -> (Option<proto::Refusal>, Option<proto::Response>) {
+        let Wording { status, code, message } = self.wording;
+        let (content_type, body) = match format {
+            ErrorFormat::Envelope => {
+                ("application/json", json!({ "error": { "code": code, "message": message } }))
+            }
+            ErrorFormat::Problem => {
+                let known = http::StatusCode::from_u16(*status).ok();
+                let title = known.and_then(|status| status.canonical_reason()).unwrap_or(code);
+                let body = json!({
+                    "type": "about:blank", "title": title, "status": status,
+                    "detail": message, "code": code,
+                });
+                ("application/problem+json", body)
+            }
+        };
+        let retry_seconds = self.retry_after.map(|wait| super::millis(wait).div_ceil(1000));
+        let mut headers = vec![header("Content-Type", content_type)];
+        headers.extend(retry_seconds.map(|seconds| header("Retry-After", seconds.to_string())));
+        headers.extend(rate_limit_headers);
+
+        let refusal = proto::Refusal {
+            code: code.clone(),
+            message: message.clone(),
+            retry_after: retry_seconds.map(Duration::from_secs).map(proto_duration),
+            rule: self.rule.to_owned(),
+            differs: self.differs.into_iter().map(String::from).collect(),
+        };
+        let body = body.to_string().into();
+        let response =
+            proto::Response { status: (*status).into(), headers, body, body_omitted: false };
+        (Some(refusal), Some(response))
+    }
+}
+
+/// `RateLimit-Policy` and `RateLimit` of the IETF draft, with one list member for each limit.
+pub(super) fn rate_limit_headers<'a>(
+    limits: impl Iterator<Item = (&'a Limit, &'a Tally)>,
+) -> Vec<proto::Header> {
+    let (policies, states): (Vec<_>, Vec<_>) = limits
+        .map(|(Limit { name, window, .. }, tally)| {
+            let quota = tally.max.min(MAX_HEADER_INTEGER);
+            let remaining = tally.remaining().min(MAX_HEADER_INTEGER);
+            let reset = tally.reset_after().div_ceil(1000);
+            let window = window.as_secs();
+            (
+                format!("\"{name}\";q={quota};w={window}"),
+                format!("\"{name}\";r={remaining};t={reset}"),
+            )
+        })
+        .unzip();
+    if policies.is_empty() {
+        return Vec::new();
+    }
+    vec![header("RateLimit-Policy", policies.join(", ")), header("RateLimit", states.join(", "))]
+}
+
+pub(super) fn header(name: &str, value: impl Into<String>) -> proto::Header {
+    proto::Header { name: name.to_owned(), value: value.into() }
+}
