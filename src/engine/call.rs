@@ -1,0 +1,95 @@
+//! A decision on its way through the batcher, whatever its type.
+
+use bytes::Bytes;
+use tokio::{
+    sync::{OwnedSemaphorePermit, oneshot},
+    time::Instant,
+};
+use tracing::Span;
+
+use crate::{
+    ledger::{Decision, Draft, Error, Millis, Stop},
+    store::Revision,
+};
+
+/// An answer, and the revision of the step that carried it if that step wrote.
+pub type Reply<A> = Result<(A, Revision), Error>;
+
+pub struct Call {
+    pub roots: Vec<Bytes>,
+    pub arrived: Millis,
+    pub deadline: Instant,
+    /// An earlier write for it may have applied, or may yet.
+    pub in_doubt: bool,
+    /// Its answer rests on writes of its own in the step being sent.
+    pub writes: bool,
+    pub span: Span,
+    pub decision: Box<dyn Pending>,
+    pub _memory: OwnedSemaphorePermit,
+}
+
+impl Call {
+    /// Whether nobody is left to answer. Work that has begun is finished even so.
+    pub fn is_moot(&self, now: Instant) -> bool {
+        now >= self.deadline || self.decision.is_cancelled()
+    }
+}
+
+pub trait Pending: Send {
+    /// Keeps the answer or the error, which stands only once the store confirms the draft.
+    fn decide(&mut self, draft: &mut Draft) -> Result<(), Stop>;
+    fn is_decided(&self) -> bool;
+    fn is_repeatable(&self) -> bool;
+    fn is_cancelled(&self) -> bool;
+    fn answer(self: Box<Self>, revision: Revision);
+    fn fail(self: Box<Self>, error: Error);
+}
+
+pub struct Typed<D: Decision> {
+    decision: D,
+    result: Option<Result<D::Answer, Error>>,
+    reply: oneshot::Sender<Reply<D::Answer>>,
+}
+
+impl<D: Decision> Typed<D> {
+    pub fn new(decision: D, reply: oneshot::Sender<Reply<D::Answer>>) -> Self {
+        Self { decision, result: None, reply }
+    }
+}
+
+impl<D: Decision> Pending for Typed<D> {
+    fn decide(&mut self, draft: &mut Draft) -> Result<(), Stop> {
+        self.result = None;
+        self.result = Some(match self.decision.decide(draft) {
+            Ok(answer) => Ok(answer),
+            Err(Stop::Failed(error)) => {
+                draft.drop_staged_writes();
+                Err(error)
+            }
+            Err(stop) => return Err(stop),
+        });
+        Ok(())
+    }
+
+    fn is_decided(&self) -> bool {
+        self.result.is_some()
+    }
+
+    fn is_repeatable(&self) -> bool {
+        self.result.iter().flatten().all(D::is_repeatable)
+    }
+
+    fn is_cancelled(&self) -> bool {
+        !D::FINISHES && self.reply.is_closed()
+    }
+
+    fn answer(self: Box<Self>, revision: Revision) {
+        if let Some(result) = self.result {
+            let _ = self.reply.send(result.map(|answer| (answer, revision)));
+        }
+    }
+
+    fn fail(self: Box<Self>, error: Error) {
+        let _ = self.reply.send(Err(error));
+    }
+}

@@ -1,0 +1,127 @@
+//! Admin's listings. They change nothing, so they read the store directly.
+
+use foldhash::HashSet;
+use prost::Message;
+use tokio::time::timeout_at;
+
+use super::{Context, Engine, inbox::store_deadline, scan::Scan};
+use crate::{
+    ledger::{self, ClaimsListing, Error, RecordsListing},
+    proto,
+    store::{Entry, MAX_STEPS, Outcome, Read, Step},
+};
+
+/// Leaves a page well within a gRPC message.
+const MAX_PAGE_BYTES: usize = 2 << 20;
+/// How many records a filtered listing looks at for one page.
+const MAX_EXAMINED: usize = 1000;
+
+impl Engine {
+    pub async fn list_records(
+        &self,
+        request: proto::ListRecordsRequest,
+        context: &Context,
+    ) -> Result<proto::ListRecordsResponse, Error> {
+        let listing = RecordsListing::new(&self.namespaces(), &request)?;
+        let size = ledger::page_size(request.page_size)?;
+        let mut scan = Scan::resume(listing.prefix.clone(), &request.page_token)?;
+        let entries = self
+            .read_page(&mut scan, if listing.filters() { MAX_EXAMINED } else { size }, context)
+            .await?;
+
+        let keyring = self.shared.keyring();
+        let listed = entries
+            .iter()
+            .map(|entry| listing.read(&keyring, entry))
+            .collect::<Result<Vec<_>, _>>()?;
+        let markers = listed.iter().flat_map(|record| record.markers()).collect();
+        let alive = within(context, self.existing(markers)).await?;
+        let records = listed.iter().map(|record| {
+            Ok(listing.describe(record, record.markers().any(|marker| alive.contains(&marker))))
+        });
+        let records = fill(&mut scan, &entries, records, size)?;
+        Ok(proto::ListRecordsResponse { records, next_page_token: scan.token() })
+    }
+
+    pub async fn list_overrides(
+        &self,
+        request: proto::ListOverridesRequest,
+        context: &Context,
+    ) -> Result<proto::ListOverridesResponse, Error> {
+        let (namespace, _) = self.namespaces().named(&request.namespace)?;
+        let size = ledger::page_size(request.page_size)?;
+        let mut scan = Scan::resume(namespace.overrides(), &request.page_token)?;
+        let entries = self.read_page(&mut scan, size, context).await?;
+        let keyring = self.shared.keyring();
+        let overrides =
+            entries.iter().map(|entry| ledger::listed_override(&keyring, entry).map(Some));
+        let overrides = fill(&mut scan, &entries, overrides, size)?;
+        Ok(proto::ListOverridesResponse { overrides, next_page_token: scan.token() })
+    }
+
+    pub async fn list_claims(
+        &self,
+        request: proto::ListClaimsRequest,
+        context: &Context,
+    ) -> Result<proto::ListClaimsResponse, Error> {
+        let listing = ClaimsListing::new(&self.namespaces(), &request)?;
+        let size = ledger::page_size(request.page_size)?;
+        let mut scan = Scan::resume(listing.prefix(), &request.page_token)?;
+        let usage = self.run(listing.clone(), context).await?;
+        let entries = self.read_page(&mut scan, size, context).await?;
+        let (keyring, now) = (self.shared.keyring(), (self.shared.clock)());
+        let claims = entries.iter().map(|entry| listing.claim(&keyring, entry, now));
+        let claims = fill(&mut scan, &entries, claims, size)?;
+        Ok(proto::ListClaimsResponse { claims, usage: Some(usage), next_page_token: scan.token() })
+    }
+
+    async fn read_page(
+        &self,
+        scan: &mut Scan,
+        size: usize,
+        context: &Context,
+    ) -> Result<Vec<Entry>, Error> {
+        within(context, async { Ok(scan.page(&*self.shared.store, size, false).await?) }).await
+    }
+
+    async fn existing(&self, keys: HashSet<bytes::Bytes>) -> Result<HashSet<bytes::Bytes>, Error> {
+        let steps =
+            keys.into_iter().map(|key| Step { reads: vec![Read::Key(key)], ..Step::default() });
+        let mut existing = HashSet::default();
+        for steps in steps.collect::<Vec<_>>().chunks(MAX_STEPS) {
+            for outcome in self.shared.store.apply(steps).await? {
+                if let Outcome::Read(found) = outcome {
+                    existing.extend(found.into_iter().flatten().map(|entry| entry.key));
+                }
+            }
+        }
+        Ok(existing)
+    }
+}
+
+async fn within<T>(
+    context: &Context,
+    read: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    timeout_at(store_deadline(context.deadline), read).await.unwrap_or(Err(Error::StoreUnavailable))
+}
+
+/// Takes the entries' items until the page is full, and leaves the scan at the first not taken.
+fn fill<M: Message>(
+    scan: &mut Scan,
+    entries: &[Entry],
+    items: impl Iterator<Item = Result<Option<M>, Error>>,
+    size: usize,
+) -> Result<Vec<M>, Error> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for (entry, item) in entries.iter().zip(items) {
+        let Some(item) = item? else { continue };
+        if page.len() == size || bytes > MAX_PAGE_BYTES {
+            scan.rewind(entry.key.clone());
+            break;
+        }
+        bytes += item.encoded_len();
+        page.push(item);
+    }
+    Ok(page)
+}

@@ -1,0 +1,142 @@
+//! Keeps one replica from losing a hot counter for ever.
+//!
+//! A group that keeps losing writes a key that asks for a turn. Every batch that touches a counter
+//! reads those keys, and holds its writes back for the earliest. This is only courtesy: guards
+//! alone keep the counts right.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::{group::Group, leases::Leases};
+use crate::{
+    ledger::{Snapshot, keys},
+    store::{Entry, Guard, Read, Revision, Step, Write},
+};
+
+const LOSSES_BEFORE_ASKING: u32 = 2;
+/// How long a turn is honoured, in case its replica has died.
+const TURN_LENGTH: Duration = Duration::from_millis(500);
+const MAX_TURNS: usize = 256;
+
+/// How one group fares against other replicas.
+#[derive(Default)]
+pub struct Contest {
+    losses: u32,
+    /// The counter that it first lost.
+    counter: Option<Bytes>,
+    /// The key of its turn, while that is in the store.
+    pub turn: Option<Bytes>,
+}
+
+impl Contest {
+    /// Notes a loss if it was a counter that made the step fail.
+    pub fn failed(&mut self, step: &Step, found: &Snapshot) {
+        let lost = step.guards.iter().find_map(|guard| match guard {
+            Guard::Unchanged { key, revision } if keys::is_counter(key) => {
+                let now =
+                    found.get(&Read::Key(key.clone()))?.first().map_or(0, |entry| entry.revision);
+                (now != *revision).then_some(key)
+            }
+            _ => None,
+        });
+        if let Some(lost) = lost {
+            self.losses += 1;
+            self.counter.get_or_insert_with(|| lost.clone());
+        }
+    }
+}
+
+struct Turn {
+    key: Bytes,
+    revision: Revision,
+    first_seen: Instant,
+}
+
+pub struct Turns {
+    replica: [u8; 8],
+    known: Vec<Turn>,
+    /// This replica's turns that their groups ended without using.
+    unused: Vec<Bytes>,
+    asked: Vec<Write>,
+}
+
+impl Turns {
+    pub fn new() -> Self {
+        Self { replica: rand::random(), known: Vec::new(), unused: Vec::new(), asked: Vec::new() }
+    }
+
+    /// Leaves a step only its reads while it is another replica's turn.
+    pub fn arbitrate(
+        &mut self,
+        group: &mut Group,
+        step: &mut Step,
+        leases: &mut Leases,
+        now: Instant,
+    ) {
+        let contest = &mut group.contest;
+        if step.writes.is_empty() {
+            return;
+        }
+        if contest.losses >= LOSSES_BEFORE_ASKING
+            && let Some(counter) = &contest.counter
+            && let Some(marker) = leases.hold(Duration::from_secs(1), now)
+        {
+            let key = Bytes::from([&keys::TURNS[..], counter, &self.replica].concat());
+            self.unused.retain(|unused| *unused != key);
+            self.asked.push(Write::Put {
+                key: key.clone(),
+                value: Bytes::new(),
+                lease: Some(marker.lease),
+            });
+            contest.losses = 0;
+            contest.turn = Some(key);
+            step.writes.clear();
+            return;
+        }
+
+        let own = self.known.iter().find(|turn| Some(&turn.key) == contest.turn.as_ref());
+        let own = own.map_or(Revision::MAX, |turn| turn.revision);
+        let must_yield = self.known.iter().any(|turn| {
+            turn.revision < own
+                && now < turn.first_seen + TURN_LENGTH
+                && !turn.key.ends_with(&self.replica)
+                && group.roots.iter().any(|root| turn.key[keys::TURNS.len()..].starts_with(root))
+        });
+        if must_yield {
+            step.writes.clear();
+        } else if let Some(key) = contest.turn.clone() {
+            step.writes.push(Write::Delete { key });
+        }
+    }
+
+    pub fn give_up(&mut self, contest: Contest) {
+        self.unused.extend(contest.turn);
+    }
+
+    /// The steps that ask for turns and give unused ones up.
+    pub fn changes(&mut self, most: usize) -> Vec<Step> {
+        let mut writes = std::mem::take(&mut self.asked);
+        let given_up = most.saturating_sub(writes.len()).min(self.unused.len());
+        writes.extend(self.unused.drain(..given_up).map(|key| Write::Delete { key }));
+        writes
+            .into_iter()
+            .take(most)
+            .map(|write| Step { writes: vec![write], ..Step::default() })
+            .collect()
+    }
+
+    pub fn lookup() -> Step {
+        Step { reads: vec![Read::prefix(keys::TURNS, MAX_TURNS)], ..Step::default() }
+    }
+
+    /// Takes in what [`Self::lookup`] found.
+    pub fn learn(&mut self, entries: Vec<Entry>, now: Instant) {
+        let turns = entries.into_iter().map(|Entry { key, revision, .. }| {
+            let known = self.known.iter().find(|turn| turn.revision == revision);
+            Turn { key, revision, first_seen: known.map_or(now, |turn| turn.first_seen) }
+        });
+        self.known = turns.collect();
+    }
+}
