@@ -1,0 +1,119 @@
+//! The Admin service, and the audit line of each change.
+
+use std::sync::Arc;
+
+use tonic::{Code, Request, Status};
+use tonic_types::StatusExt;
+
+use super::{Api, Caller, Reply, address::Addressed, caller};
+use crate::{
+    engine::Engine,
+    proto::{admin_server::Admin, resolve_request::Verdict, *},
+};
+
+#[tonic::async_trait]
+impl Admin for Api {
+    async fn list_records(
+        &self,
+        request: Request<ListRecordsRequest>,
+    ) -> Reply<ListRecordsResponse> {
+        self.answer("ListRecords", request, Engine::list_records).await
+    }
+
+    async fn list_overrides(
+        &self,
+        request: Request<ListOverridesRequest>,
+    ) -> Reply<ListOverridesResponse> {
+        self.answer("ListOverrides", request, Engine::list_overrides).await
+    }
+
+    async fn list_claims(&self, request: Request<ListClaimsRequest>) -> Reply<ListClaimsResponse> {
+        self.answer("ListClaims", request, Engine::list_claims).await
+    }
+
+    async fn resolve(&self, request: Request<ResolveRequest>) -> Reply<ResolveResponse> {
+        let ResolveRequest { record_id, attempt, verdict } = request.get_ref();
+        let verdict = match verdict {
+            Some(Verdict::Response(_)) => "response",
+            Some(Verdict::NoEffect(_)) => "no_effect",
+            Some(Verdict::TakeOver(_)) | None => "take_over",
+        };
+        let change = Change::Resolve { record_id: record_id.clone(), attempt: *attempt, verdict };
+        let audit = self.audit(&request, change)?;
+        audit.close(self.answer("Resolve", request, Engine::resolve).await)
+    }
+
+    async fn redact(&self, request: Request<RedactRequest>) -> Reply<RedactResponse> {
+        let audit = self
+            .audit(&request, Change::Redact { record_id: request.get_ref().record_id.clone() })?;
+        audit.close(self.answer("Redact", request, Engine::redact).await)
+    }
+
+    async fn set_override(
+        &self,
+        request: Request<SetOverrideRequest>,
+    ) -> Reply<SetOverrideResponse> {
+        let SetOverrideRequest { namespace, r#override } = request.get_ref();
+        let Override { rule, subject, max } = r#override.clone().unwrap_or_default();
+        // A subject may be a credential, so the line has the hash in its counter's key instead.
+        let subject = crate::ledger::subject_hash(namespace, &rule, &subject);
+        let audit = self.audit(&request, Change::SetOverride { rule, subject, max })?;
+        audit.close(self.answer("SetOverride", request, Engine::set_override).await)
+    }
+}
+
+impl Api {
+    fn audit(&self, request: &Request<impl Addressed>, change: Change) -> Result<Audit, Status> {
+        let namespace = self.observer.name(request.get_ref().namespace().ok());
+        Ok(Audit {
+            caller: caller(request)?,
+            namespace,
+            change,
+            result: Some("unknown".to_owned()),
+        })
+    }
+}
+
+enum Change {
+    Resolve { record_id: String, attempt: u32, verdict: &'static str },
+    Redact { record_id: String },
+    SetOverride { rule: String, subject: String, max: Option<u64> },
+}
+
+/// Writes its line when dropped, so that a change whose caller hangs up has one too.
+struct Audit {
+    caller: Arc<Caller>,
+    namespace: String,
+    change: Change,
+    result: Option<String>,
+}
+
+impl Audit {
+    fn close<R>(mut self, reply: Reply<R>) -> Reply<R> {
+        self.result = match &reply {
+            Ok(_) => Some("OK".to_owned()),
+            // It changed nothing, and its fields may hold any text.
+            Err(status) if status.code() != Code::Unavailable => None,
+            Err(status) => status.get_details_error_info().map(|info| info.reason),
+        };
+        reply
+    }
+}
+
+impl Drop for Audit {
+    fn drop(&mut self) {
+        let Some(result) = self.result.as_deref() else { return };
+        let (client, namespace) = (self.caller.name(), self.namespace.as_str());
+        match &self.change {
+            Change::Resolve { record_id, attempt, verdict } => {
+                tracing::info!(target: "audit", client, namespace, record_id, attempt, verdict, result, "Resolve");
+            }
+            Change::Redact { record_id } => {
+                tracing::info!(target: "audit", client, namespace, record_id, result, "Redact");
+            }
+            Change::SetOverride { rule, subject, max } => {
+                tracing::info!(target: "audit", client, namespace, rule, subject, max, result, "SetOverride");
+            }
+        }
+    }
+}
