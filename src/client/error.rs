@@ -67,7 +67,7 @@ pub enum SetupError {
     #[error("{0} must start with https://, or with http:// where there are no TLS settings")]
     Scheme(String),
     /// The token cannot be sent in a header.
-    #[error("the token has control characters")]
+    #[error("the token is not printable ASCII")]
     Token,
 }
 

@@ -1,1 +1,111 @@
-//! The HTTP gateway.
+//! A reverse proxy that gives any HTTP API idempotency keys and rate limits.
+//!
+//! It knows nothing of the policy. Each request gets exactly one Reserve, whose outcome says
+//! whether the upstream may see it.
+
+mod address;
+mod attempt;
+mod auth;
+mod buffer;
+mod describe;
+mod headers;
+mod json;
+mod key;
+mod metrics;
+mod path;
+mod refusal;
+mod replay;
+mod request;
+mod server;
+mod socket;
+mod sources;
+mod statuses;
+mod upstream;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderName, Method, Uri};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use ipnet::IpNet;
+use tokio_util::task::TaskTracker;
+
+use self::{auth::AuthService, buffer::Budget, metrics::Metrics, upstream::Upstream};
+pub use self::{refusal::ErrorFormat, sources::Sources, statuses::Statuses};
+use crate::client::Client;
+
+type Body = UnsyncBoxBody<Bytes, hyper::Error>;
+type Response = http::Response<Body>;
+
+/// The flags of `semel gateway`, which describe each.
+pub struct Settings {
+    pub upstream: Uri,
+    pub auth_url: Option<Uri>,
+    pub namespace: String,
+    pub key_header: HeaderName,
+    pub scope: Sources,
+    pub attributes: Vec<(String, Sources)>,
+    pub trusted_proxies: Vec<IpNet>,
+    pub allow_ambiguous_paths: bool,
+    pub free_statuses: Statuses,
+    pub abandon_statuses: Statuses,
+    pub pass_when_down: Vec<Method>,
+    pub error_format: ErrorFormat,
+    pub max_body_bytes: usize,
+    pub max_buffered_bytes: usize,
+    pub client_timeout: Duration,
+    pub upstream_timeout: Duration,
+    pub drain_timeout: Duration,
+}
+
+impl Settings {
+    fn all_sources(&self) -> impl Iterator<Item = &Sources> {
+        self.attributes.iter().map(|(_, sources)| sources).chain([&self.scope])
+    }
+}
+
+pub struct Gateway {
+    settings: Settings,
+    ledger: Client,
+    upstream: Upstream,
+    auth: Option<AuthService>,
+    /// The request headers that decide anything here.
+    read_headers: Vec<HeaderName>,
+    /// Apart, so that new requests cannot take the room that finished work needs.
+    request_budget: Budget,
+    response_budget: Budget,
+    /// Connections, and the attempts that outlive them. A drain waits for all.
+    tasks: TaskTracker,
+    metrics: Metrics,
+}
+
+impl Gateway {
+    /// Long enough to ride out a replica's restart; the end user's own retries do the rest.
+    const RESEND_FOR: Duration = Duration::from_secs(2);
+    const COMMIT_FOR: Duration = Duration::from_secs(600);
+
+    pub fn new(settings: Settings, ledger: Client) -> anyhow::Result<Self> {
+        let timeout = settings.upstream_timeout;
+        let source_headers = settings.all_sources().flat_map(Sources::request_headers);
+        let own_headers = [&settings.key_header, &headers::X_FORWARDED_FOR].map(Clone::clone);
+        Ok(Self {
+            ledger: ledger.resend_for(Self::RESEND_FOR).commit_for(Self::COMMIT_FOR),
+            upstream: Upstream::new(&settings.upstream, timeout)?,
+            auth: settings
+                .auth_url
+                .as_ref()
+                .map(|url| AuthService::new(url, timeout))
+                .transpose()?,
+            read_headers: source_headers.cloned().chain(own_headers).collect(),
+            request_budget: Budget::new(settings.max_buffered_bytes / 2),
+            response_budget: Budget::new(settings.max_buffered_bytes / 2),
+            tasks: TaskTracker::new(),
+            metrics: Metrics::new(),
+            settings,
+        })
+    }
+}
+
+fn whole_body(bytes: impl Into<Bytes>) -> Body {
+    http_body_util::Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
