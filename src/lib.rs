@@ -7,6 +7,9 @@
 pub mod cli;
 
 pub mod client;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod gateway;
 
 mod grpc;

@@ -13,6 +13,8 @@ mod metrics;
 mod queue;
 mod room;
 mod scan;
+#[cfg(test)]
+mod simulation;
 mod sweeper;
 mod turns;
 

@@ -1,0 +1,1 @@
+//! Several engines over one unreliable store, checked against a model.
