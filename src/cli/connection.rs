@@ -1,13 +1,11 @@
 //! The flags for reaching a ledger.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+use super::reload::read_text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
@@ -76,16 +74,16 @@ impl Connection {
 
     fn tls(&self) -> anyhow::Result<ClientTlsConfig> {
         let tls = match &self.ledger_ca {
-            Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(ca)?)),
+            Some(ca) => {
+                ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_text(ca)?))
+            }
             None => ClientTlsConfig::new().with_native_roots(),
         };
         Ok(match self.ledger_cert.as_ref().zip(self.ledger_key.as_ref()) {
-            Some((cert, key)) => tls.identity(Identity::from_pem(read(cert)?, read(key)?)),
+            Some((cert, key)) => {
+                tls.identity(Identity::from_pem(read_text(cert)?, read_text(key)?))
+            }
             None => tls,
         })
     }
-}
-
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -2,21 +2,51 @@
 
 mod bench;
 mod connection;
+mod doctor;
 mod gateway;
+mod operator;
+mod output;
 mod process;
+mod reload;
+mod security;
+mod serve;
+mod store;
+mod token;
 
-use std::process::ExitCode;
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+
+use crate::policy::Policy;
 
 /// One consistent ledger of idempotency keys, rate limits and quotas
 #[derive(Parser)]
 #[command(name = "semel", version, max_term_width = 100)]
 enum Command {
+    /// Run a replica of the ledger
+    Serve(Box<serve::Args>),
     /// Put the ledger in front of an HTTP API
-    Gateway(gateway::Args),
+    Gateway(Box<gateway::Args>),
+    /// Validate a policy
+    Check {
+        /// The policy file
+        file: PathBuf,
+    },
+    /// Make a token, and its entry for the clients file
+    Token(token::Args),
+    #[command(flatten)]
+    Operator(Box<operator::Command>),
+    /// Examine the store, and say what to change
+    Doctor(Box<doctor::Args>),
     /// Measure a running ledger
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
+    /// Print a script that completes commands and flags
+    #[command(after_help = "Example: source <(semel completion bash)")]
+    Completion { shell: Shell },
 }
 
 #[tokio::main]
@@ -25,14 +55,58 @@ pub async fn main() -> ExitCode {
     rustls::crypto::ring::default_provider().install_default().expect("the first provider");
 
     let result = match Command::parse() {
-        Command::Gateway(args) => gateway::run(args).await,
-        Command::Bench(args) => bench::run(args).await,
+        Command::Serve(args) => serve::run(*args).await,
+        Command::Gateway(args) => gateway::run(*args).await,
+        Command::Check { file } => check(&file),
+        Command::Token(args) => token::run(args),
+        Command::Operator(command) => command.run().await,
+        Command::Doctor(args) => doctor::run(*args).await,
+        Command::Bench(args) => bench::run(*args).await,
+        Command::Completion { shell } => completion(shell),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            operator::exit_code(&error)
+        }
+    }
+}
+
+fn check(file: &Path) -> anyhow::Result<()> {
+    let policy = Policy::load(file)?;
+    let rows = policy.namespaces().map(|namespace| {
+        let counts = [namespace.limits.len(), namespace.quotas.len(), namespace.ceilings.len()];
+        let [limits, quotas, ceilings] = counts.map(|count| count.to_string());
+        [namespace.name.clone(), limits, quotas, ceilings]
+    });
+    let table = output::titled_table(["NAMESPACE", "LIMITS", "QUOTAS", "CEILINGS"], rows);
+    Ok(output::print(format!("{} is valid.\n{table}", file.display()).as_bytes())?)
+}
+
+fn completion(shell: Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "semel", &mut script);
+    Ok(output::print(&script)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_are_consistent() {
+        Command::command().debug_assert();
+    }
+
+    #[test]
+    fn every_setting_is_also_a_variable() {
+        let semel = Command::command();
+        for command in ["serve", "gateway", "doctor"] {
+            for flag in semel.find_subcommand(command).unwrap().get_arguments() {
+                let name = flag.get_long().unwrap().to_uppercase().replace('-', "_");
+                assert_eq!(flag.get_env(), Some(format!("SEMEL_{name}").as_ref()));
+            }
         }
     }
 }

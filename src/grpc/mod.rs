@@ -1,1 +1,23 @@
-//! The gRPC services.
+//! The gRPC services, and the transport around them.
+//!
+//! A connection is accepted by [`server`], after [`tls`]. Each of its calls is authenticated,
+//! measured and given room in memory by [`service`], then answered by [`api`] or [`discovery`].
+
+mod api;
+mod body;
+mod budget;
+mod callers;
+mod clients;
+mod discovery;
+mod method;
+mod server;
+mod service;
+mod tls;
+
+pub use callers::{Access, Caller};
+pub use clients::{ClientEntry, Clients};
+pub use server::{Settings, serve};
+pub use tls::Tls;
+
+/// The largest gRPC message that is accepted.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;

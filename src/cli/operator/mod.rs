@@ -1,0 +1,72 @@
+//! The commands that look into a running ledger, and change it.
+
+mod records;
+mod remote;
+mod rules;
+mod views;
+
+use std::process::ExitCode;
+
+use tonic::Code;
+
+use remote::Refused;
+
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 bad arguments, 3 no such record, \
+                          4 not allowed, 5 the record is in another state, 6 unavailable.";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show one record, with its response
+    #[command(after_help = EXIT_CODES)]
+    Get(records::Get),
+    /// List records
+    #[command(after_help = EXIT_CODES)]
+    List(records::List),
+    /// Settle an abandoned record
+    #[command(after_help = EXIT_CODES)]
+    Resolve(records::Resolve),
+    /// Erase a committed record's body and labels; the key stays done
+    #[command(after_help = EXIT_CODES)]
+    Redact(records::Redact),
+    /// Show where a caller stands against rate limits, charging nothing
+    #[command(after_help = EXIT_CODES)]
+    Usage(rules::Usage),
+    /// Give one subject its own maximum under a limit or quota, or list those who have one
+    #[command(after_help = EXIT_CODES)]
+    Override(rules::Override),
+    /// Show one subject's usage of a quota, and the resources that it holds
+    #[command(after_help = EXIT_CODES)]
+    Claims(rules::Claims),
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Get(command) => command.run().await,
+            Self::List(command) => command.run().await,
+            Self::Resolve(command) => command.run().await,
+            Self::Redact(command) => command.run().await,
+            Self::Usage(command) => command.run().await,
+            Self::Override(command) => command.run().await,
+            Self::Claims(command) => command.run().await,
+        }
+    }
+}
+
+pub fn exit_code(error: &anyhow::Error) -> ExitCode {
+    ExitCode::from(match error.downcast_ref().map(Refused::code) {
+        Some(Code::InvalidArgument | Code::OutOfRange) => 2,
+        Some(Code::NotFound) => 3,
+        Some(Code::Unauthenticated | Code::PermissionDenied) => 4,
+        Some(Code::FailedPrecondition) => 5,
+        Some(Code::Unavailable) => 6,
+        _ => 1,
+    })
+}
+
+#[derive(clap::Args)]
+struct InNamespace {
+    /// The policy's namespace
+    #[arg(long, short, env = "SEMEL_NAMESPACE", value_name = "NAME", default_value = "default")]
+    namespace: String,
+}

@@ -1,0 +1,166 @@
+//! `semel serve`.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::anyhow;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    process::{listen, shutdown_signal},
+    reload::{File, follow},
+    security::Security,
+    store::StoreFlags,
+};
+use crate::{
+    engine::{self, Engine},
+    grpc,
+    ledger::Keyring,
+    policy::Policy,
+    telemetry,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve gRPC, with health and reflection
+    #[arg(long, env = "SEMEL_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:50051")]
+    listen: SocketAddr,
+
+    /// Where to serve /livez, /readyz and /metrics
+    #[arg(
+        long,
+        env = "SEMEL_OPS_LISTEN",
+        value_name = "ADDRESS",
+        default_value = "127.0.0.1:9464"
+    )]
+    ops_listen: SocketAddr,
+
+    /// The namespaces and their rules; reloads when it changes [default: one namespace, "default"]
+    #[arg(long, env = "SEMEL_POLICY", value_name = "FILE")]
+    policy: Option<PathBuf>,
+
+    /// Ask clients to reconnect after about this long, so that new replicas get their share
+    #[arg(long, env = "SEMEL_MAX_CONNECTION_AGE", value_name = "DURATION", value_parser = age)]
+    max_connection_age: Option<Duration>,
+
+    /// How long to keep serving after SIGTERM with /readyz failing, for load balancers to notice
+    #[arg(
+        long,
+        env = "SEMEL_DRAIN_DELAY",
+        value_name = "DURATION",
+        default_value = "0s",
+        value_parser = humantime::parse_duration
+    )]
+    drain_delay: Duration,
+
+    #[command(flatten)]
+    store: StoreFlags,
+
+    #[command(flatten)]
+    security: Security,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let telemetry = telemetry::init("semel")?;
+    let stop = shutdown_signal()?;
+
+    // Every file is checked before the store is touched.
+    let access = args.security.access(args.listen)?;
+    let tls = args.security.tls()?;
+    let keys = args.security.encryption_keys()?;
+    let policies = args.policy.map(|path| follow("policy", &[&path], parse_policy)).transpose()?;
+
+    let location = args.store.location()?;
+    let store = location.open()?;
+    println!("Semel {} is using {location}", env!("CARGO_PKG_VERSION"));
+    let policy = policies.as_ref().map(|policies| policies.borrow().clone()).unwrap_or_default();
+    let example = example_call(&policy);
+    let keyring = keys.as_ref().map(|keys| Keyring::new(keys.borrow().clone()));
+    let settings = engine::Settings {
+        keyring: keyring.unwrap_or_default(),
+        keys_per_lease: args.store.keys_per_lease.get(),
+        full_at: args.store.full_at,
+        ..engine::Settings::default()
+    };
+    let engine = Engine::start(store, policy.clone(), settings);
+    if let Some(policies) = policies {
+        tokio::spawn(apply_policies(engine.clone(), policy, policies));
+    }
+    if let Some(mut keys) = keys {
+        let engine = engine.clone();
+        tokio::spawn(async move {
+            while keys.changed().await.is_ok() {
+                engine.set_keyring(Keyring::new(keys.borrow_and_update().clone()));
+            }
+        });
+    }
+
+    let draining = CancellationToken::new();
+    let ready = readiness(engine.ready(), draining.clone());
+    let listener = listen("gRPC", args.listen).await?;
+    telemetry.serve_ops(listen("ops", args.ops_listen).await?, ready.clone());
+    let (flags, address) = (args.security.grpcurl_flags(), listener.local_addr()?);
+    println!("Try: grpcurl {flags} -d '{example}' {address} semel.v1.Ledger/Reserve");
+
+    let shutdown = async {
+        stop.await;
+        tracing::info!("stopping once the calls in flight have finished");
+        draining.cancel();
+        tokio::time::sleep(args.drain_delay).await;
+        engine.stop_waiting();
+    };
+    let settings =
+        grpc::Settings { access, tls, ready, max_connection_age: args.max_connection_age };
+    grpc::serve(listener, engine.clone(), settings, shutdown).await
+}
+
+fn parse_policy(files: &[File]) -> anyhow::Result<Policy> {
+    let File { name, text } = &files[0];
+    Policy::parse(text).map_err(|error| anyhow!("{name}:{error}"))
+}
+
+async fn apply_policies(engine: Engine, mut old: Policy, mut policies: watch::Receiver<Policy>) {
+    while policies.changed().await.is_ok() {
+        let new = policies.borrow_and_update().clone();
+        engine.set_policy(new.clone());
+        for rule in new.rules_restarted_since(&old) {
+            tracing::warn!(rule, "the new policy starts this rule's counts from zero");
+        }
+        old = new;
+    }
+}
+
+/// Ready while the store answers, until draining begins.
+fn readiness(
+    mut store: watch::Receiver<bool>,
+    draining: CancellationToken,
+) -> watch::Receiver<bool> {
+    let (sender, receiver) = watch::channel(false);
+    store.mark_changed();
+    tokio::spawn(async move {
+        while let Some(Ok(())) = draining.run_until_cancelled(store.changed()).await {
+            sender.send_replace(*store.borrow_and_update());
+        }
+        sender.send_replace(false);
+    });
+    receiver
+}
+
+/// A Reserve in one of the policy's namespaces.
+fn example_call(policy: &Policy) -> serde_json::Value {
+    let namespace = policy.namespaces().map(|namespace| &namespace.name).next();
+    serde_json::json!({"key": {
+        "namespace": namespace,
+        "scope": "acme",
+        "value": "order-0001",
+        "method": "POST",
+        "path": "/payments",
+    }})
+}
+
+fn age(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+        Duration::ZERO => Err("leave the flag out to keep connections for ever".into()),
+        age => Ok(age),
+    }
+}

@@ -1,0 +1,91 @@
+//! The methods of the API, as the transport sees them.
+
+/// How much is lost when a call is refused for overload. The lowest goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// Starts work, or only reads.
+    Starting,
+    /// May do either.
+    Mixed,
+    /// Finishes work that was granted, which is otherwise abandoned.
+    Finishing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Ledger,
+    Admin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Method {
+    pub service: Service,
+    /// Such as `semel.v1.Ledger/Reserve`.
+    pub full_name: &'static str,
+    /// Such as `Reserve`.
+    pub name: &'static str,
+    pub priority: Priority,
+}
+
+macro_rules! methods {
+    ($($service:ident / $name:ident: $priority:ident,)*) => {
+        [$(Method {
+            service: Service::$service,
+            full_name: concat!("semel.v1.", stringify!($service), "/", stringify!($name)),
+            name: stringify!($name),
+            priority: Priority::$priority,
+        }),*]
+    };
+}
+
+static METHODS: [Method; 14] = methods! {
+    Ledger / Reserve: Starting,
+    Ledger / Commit: Finishing,
+    Ledger / Admit: Starting,
+    Ledger / Batch: Mixed,
+    Ledger / Extend: Finishing,
+    Ledger / Release: Finishing,
+    Ledger / UpdateClaims: Mixed,
+    Ledger / Get: Starting,
+    // Operators are needed most during an overload.
+    Admin / ListRecords: Mixed,
+    Admin / Resolve: Finishing,
+    Admin / Redact: Finishing,
+    Admin / SetOverride: Finishing,
+    Admin / ListOverrides: Mixed,
+    Admin / ListClaims: Mixed,
+};
+
+impl Method {
+    pub fn at(path: &str) -> Option<&'static Self> {
+        let full_name = path.strip_prefix('/')?;
+        METHODS.iter().find(|method| method.full_name == full_name)
+    }
+
+    pub fn only_reads(&self) -> bool {
+        self.name == "Get" || self.name.starts_with("List")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use prost_types::FileDescriptorSet;
+
+    use super::*;
+    use crate::grpc::discovery::DESCRIPTORS;
+
+    #[test]
+    fn every_method_of_the_protos_is_listed() {
+        let files = FileDescriptorSet::decode(DESCRIPTORS).unwrap().file;
+        let mut count = 0;
+        for service in files.iter().flat_map(|file| &file.service) {
+            for method in &service.method {
+                let path = format!("/semel.v1.{}/{}", service.name(), method.name());
+                assert!(Method::at(&path).is_some(), "{path}");
+                count += 1;
+            }
+        }
+        assert_eq!(count, METHODS.len());
+    }
+}
