@@ -1,0 +1,53 @@
+# CONTRIBUTING.md says what each target is for. Each installs what it lacks.
+
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+# Most tests wait for leases, so run more of them than there are cores.
+TEST_THREADS ?= 8
+SERVICE_TESTS = cargo test --locked --test service -- --test-threads=$(TEST_THREADS)
+
+.PHONY: run build release test test-grpcurl test-faults demo test-stripe lint bench
+
+run: build
+	target/debug/semel serve --policy examples/policies/quickstart.toml
+
+build:
+	@scripts/need protoc
+	cargo build --locked
+
+release:
+	@scripts/need protoc
+	cargo build --locked --release
+
+test:
+	@scripts/need protoc etcd etcdctl faketime
+	cargo test --locked -- --test-threads=$(TEST_THREADS) --skip grpcurl
+
+test-grpcurl:
+	@scripts/need protoc etcd grpcurl
+	$(SERVICE_TESTS) grpcurl
+
+test-faults:
+	@scripts/need protoc etcd etcdctl
+	$(SERVICE_TESTS) --ignored --nocapture faults::
+
+demo: build
+	@scripts/need curl
+	scripts/demo
+
+test-stripe: build
+	scripts/test-stripe
+
+lint:
+	@scripts/need protoc buf shellcheck
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --check --manifest-path bench/Cargo.toml
+	cargo clippy --locked --manifest-path bench/Cargo.toml --target-dir target -- -D warnings
+	buf lint
+	shellcheck $$(git grep -lE '^#!.*(ba)?sh$$')
+
+bench: release
+	@scripts/need etcd redis-server pg_config
+	cargo run --locked --release --manifest-path bench/Cargo.toml --target-dir target -- \
+		--semel target/release/semel --out target/bench $(PARTS)
