@@ -1,1 +1,13 @@
-//! The gateway and the Rust client.
+//! The gateway between real clients, a real ledger and an API; and the Rust client that it uses.
+
+mod api;
+mod bodies;
+mod client;
+mod endings;
+mod faults;
+mod identity;
+mod operations;
+mod policies;
+mod replays;
+mod rig;
+mod streams;
