@@ -1,1 +1,31 @@
 //! Keys, limits and quotas, through the gRPC API.
+
+mod algorithms;
+mod batch;
+mod calls;
+mod ceilings;
+mod claims;
+mod commit;
+mod contention;
+mod crashes;
+mod fingerprints;
+mod get;
+mod holds;
+mod invoise;
+mod keys;
+mod limits;
+mod overrides;
+mod precedence;
+mod quotas;
+mod readme;
+mod refusals;
+mod release;
+mod reload;
+mod reserve;
+mod retention;
+mod serving;
+mod sizes;
+mod start_up;
+mod stric;
+mod vocabulary;
+mod waiting;
