@@ -1,0 +1,210 @@
+//! One client: makes operations, and checks their answers.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail, ensure};
+use tonic::{Code, Request, Status, metadata::AsciiMetadataValue, transport::Channel};
+
+use super::{
+    pace::Pace,
+    report::{Kind, Report},
+    sample::Samples,
+};
+use crate::proto::{
+    self, Outcome,
+    batch_request::{self, item::Call},
+    batch_response::item::Result as Answer,
+    get_request,
+    ledger_client::LedgerClient,
+};
+
+/// How many of its latest keys a client replays from.
+const REMEMBERED: usize = 64;
+/// An older key may have reached the end of its retention, which is at least a second.
+const SURELY_KEPT: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
+
+pub struct Caller {
+    samples: Arc<Samples>,
+    ledger: LedgerClient<Channel>,
+    replica: usize,
+    authorization: Option<AsciiMetadataValue>,
+    /// Each key's number, and when its Commit was sent.
+    committed: VecDeque<(u64, Instant)>,
+}
+
+#[derive(Clone, Copy)]
+struct Operation {
+    number: u64,
+    /// For a replay, when its key's Commit was sent.
+    committed: Option<Instant>,
+}
+
+/// How an operation ended, short of a wrong answer.
+type Ending = Result<Kind, Code>;
+
+impl Caller {
+    pub fn new(samples: Arc<Samples>, channel: Channel, replica: usize) -> anyhow::Result<Self> {
+        let token = samples.args.connection.token();
+        let authorization = token.map(|token| format!("Bearer {token}").parse()).transpose();
+        let authorization = authorization.context("the token cannot be sent in a header")?;
+        Ok(Self {
+            samples,
+            ledger: LedgerClient::new(channel),
+            replica,
+            authorization,
+            committed: VecDeque::new(),
+        })
+    }
+
+    /// Finds a wrong address, token or namespace before the clock starts.
+    pub async fn connect(&mut self) -> Result<(), Status> {
+        let record = Some(get_request::Record::Key(self.samples.key(u64::MAX)));
+        match self.ledger.get(self.request(proto::GetRequest { record })).await {
+            Err(status) if status.code() != Code::NotFound => Err(status),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn work(mut self, pace: Arc<Pace>, report: Arc<Report>) -> anyhow::Result<()> {
+        while let Some(due) = pace.next().await {
+            let endings = if rand::random_bool(self.samples.args.admits) {
+                vec![self.admit().await]
+            } else {
+                self.round().await?
+            };
+            report.add(self.replica, &endings, due.elapsed());
+            if endings.iter().any(Result::is_err) {
+                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn admit(&mut self) -> Ending {
+        let request = self.request(self.samples.admit(self.samples.new_number()));
+        let admitted =
+            self.ledger.admit(request).await.map_err(|status| status.code())?.get_ref().admitted;
+        Ok(if admitted { Kind::Admit } else { Kind::Refused })
+    }
+
+    /// Reserves one key or a batch of them, and commits those that are acquired.
+    async fn round(&mut self) -> anyhow::Result<Vec<Ending>> {
+        let operations: Vec<_> =
+            (0..self.samples.args.batch.unwrap_or(1)).map(|_| self.choose()).collect();
+        let reserves = operations.iter().map(|it| Call::Reserve(self.samples.reserve(it.number)));
+        let answers = self.send(reserves.collect()).await;
+        ensure!(answers.len() == operations.len(), "wrong answer: a Batch lost or gained items");
+
+        let (mut endings, mut commits, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
+        for (operation, answer) in operations.into_iter().zip(answers) {
+            match answer {
+                Ok(Answer::Reserve(proto::ReserveResponse {
+                    reservation: Some(reservation),
+                    ..
+                })) if operation.committed.is_none_or(|sent| sent.elapsed() > SURELY_KEPT) => {
+                    let response = Some(self.samples.response(operation.number));
+                    commits.push(Call::Commit(proto::CommitRequest {
+                        token: reservation.token,
+                        response,
+                        ..Default::default()
+                    }));
+                    numbers.push(operation.number);
+                }
+                Ok(Answer::Reserve(answer)) => endings.push(Ok(self.check(operation, &answer)?)),
+                Ok(_) => bail!("wrong answer: a Reserve in a Batch got another call's result"),
+                Err(code) => endings.push(Err(code)),
+            }
+        }
+
+        let sent = Instant::now();
+        for (number, answer) in numbers.into_iter().zip(self.send(commits).await) {
+            ensure!(
+                answer != Err(Code::FailedPrecondition),
+                "wrong answer: a holder could not Commit"
+            );
+            if answer.is_ok() {
+                self.committed.truncate(REMEMBERED - 1);
+                self.committed.push_front((number, sent));
+            }
+            endings.push(answer.map(|_| Kind::New));
+        }
+        Ok(endings)
+    }
+
+    fn choose(&mut self) -> Operation {
+        let args = &self.samples.args;
+        if !self.committed.is_empty() && rand::random::<f64>() * (1.0 - args.admits) < args.replays
+        {
+            let (number, sent) = self.committed[rand::random_range(..self.committed.len())];
+            return Operation { number, committed: Some(sent) };
+        }
+        Operation { number: self.samples.new_number(), committed: None }
+    }
+
+    fn check(&self, operation: Operation, answer: &proto::ReserveResponse) -> anyhow::Result<Kind> {
+        let key = || self.samples.key(operation.number).value;
+        match (answer.outcome(), operation.committed, &answer.response) {
+            (Outcome::RateLimited, ..) => Ok(Kind::Refused),
+            (Outcome::Replayed, Some(_), Some(replay)) => {
+                let saved = self.samples.response(operation.number);
+                let is_same = (replay.status, &replay.body) == (saved.status, &saved.body)
+                    && replay.headers.starts_with(&saved.headers);
+                ensure!(is_same, "wrong answer: key {} replayed another response", key());
+                Ok(Kind::Replay)
+            }
+            // Its retention ended, and an earlier item of the same batch took it again.
+            (Outcome::InProgress, Some(sent), _) if sent.elapsed() > SURELY_KEPT => {
+                Ok(Kind::Refused)
+            }
+            (outcome @ (Outcome::Exempt | Outcome::Invalid | Outcome::NotReplayable), ..) => {
+                let why = answer.refusal.as_ref().map_or("the route is exempt", |it| &it.message);
+                bail!("the namespace does not suit this load ({}): {why}", outcome.as_str_name())
+            }
+            (outcome, committed, _) => {
+                let state = if committed.is_some() { "committed" } else { "new" };
+                bail!("wrong answer: the {state} key {} got {}", key(), outcome.as_str_name())
+            }
+        }
+    }
+
+    async fn send(&mut self, mut calls: Vec<Call>) -> Vec<Result<Answer, Code>> {
+        let count = calls.len();
+        let answers = match calls.pop_if(|_| self.samples.args.batch.is_none()) {
+            _ if count == 0 => Ok(Vec::new()),
+            Some(Call::Reserve(call)) => {
+                let answer = self.ledger.reserve(self.request(call)).await;
+                answer.map(|answer| vec![Ok(Answer::Reserve(answer.into_inner()))])
+            }
+            Some(Call::Commit(call)) => {
+                let answer = self.ledger.commit(self.request(call)).await;
+                answer.map(|answer| vec![Ok(Answer::Commit(answer.into_inner()))])
+            }
+            _ => self.send_batch(calls).await,
+        };
+        answers.unwrap_or_else(|status| vec![Err(status.code()); count])
+    }
+
+    async fn send_batch(&mut self, calls: Vec<Call>) -> Result<Vec<Result<Answer, Code>>, Status> {
+        let items =
+            calls.into_iter().map(|call| batch_request::Item { call: Some(call) }).collect();
+        let answer = self.ledger.batch(self.request(proto::BatchRequest { items })).await?;
+        let results = answer.into_inner().items.into_iter().map(|item| match item.result {
+            Some(Answer::Failure(failure)) => Err(failure.code.into()),
+            result => result.ok_or(Code::Unknown),
+        });
+        Ok(results.collect())
+    }
+
+    fn request<M>(&self, message: M) -> Request<M> {
+        let mut request = Request::new(message);
+        if let Some(authorization) = &self.authorization {
+            request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        request
+    }
+}
