@@ -43,7 +43,8 @@ pub struct Entry {
 pub enum Guard {
     /// The key was last written at this revision; 0 means that it is absent.
     Unchanged { key: Bytes, revision: Revision },
-    /// No key under the prefix was written after this revision. Deletions go unnoticed.
+    /// No key under the prefix was written after this revision. Deletions go unnoticed. The prefix
+    /// must suit [`prefix_end`].
     NothingNewer { prefix: Bytes, revision: Revision },
 }
 

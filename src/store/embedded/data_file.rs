@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use redb::{Builder, Database, DatabaseError, ReadableDatabase};
 
+use super::entries::{ROUND_BYTES, Recent};
 use super::folder::Folder;
 use super::tables::{self, Edit, FORMAT, Summary, Uptime};
 use super::watchers::Watchers;
@@ -32,6 +33,7 @@ pub struct DataFile {
     mount: Mount,
     watchers: Arc<Watchers>,
     summary: Summary,
+    recent: Recent,
     opened: (Instant, Uptime),
     rest: Option<Rest>,
 }
@@ -58,15 +60,25 @@ impl DataFile {
             txn.commit()?;
         }
         let summary = tables::summary(&database.begin_read()?)?;
+        let recent = Recent::load(&database.begin_read()?, ROUND_BYTES)?;
         let opened = (Instant::now(), summary.totals.uptime);
-        Ok(Self { database: Some(database), folder, mount, watchers, summary, opened, rest: None })
+        Ok(Self {
+            database: Some(database),
+            folder,
+            mount,
+            watchers,
+            summary,
+            recent,
+            opened,
+            rest: None,
+        })
     }
 
     pub fn read(&mut self, steps: &[Step]) -> Result<Vec<Outcome>, Error> {
         let Some(database) = &self.database else {
             return Err(Error::Unavailable("the data file cannot be reopened".into()));
         };
-        let read = || tables::read(&database.begin_read()?, steps);
+        let read = || tables::read(&database.begin_read()?, &self.recent, steps);
         read().map_err(|error| {
             if self.rest.is_none() {
                 self.recover(&error);
@@ -143,7 +155,8 @@ impl DataFile {
         change: impl FnOnce(&mut Edit) -> Result<T, redb::Error>,
     ) -> Result<T, redb::Error> {
         let txn = self.database.as_ref().ok_or(redb::Error::DatabaseClosed)?.begin_write()?;
-        let mut edit = Edit::begin(&txn, self.summary.totals, self.uptime())?;
+        let uptime = self.uptime();
+        let mut edit = Edit::begin(&txn, &mut self.recent, self.summary.totals, uptime)?;
         let answer = change(&mut edit)?;
         if !edit.dirty {
             drop(edit);
@@ -174,6 +187,7 @@ impl DataFile {
         let database = open_database(&self.folder, &self.mount)?;
         // The commit that failed may have reached the disk.
         self.summary = tables::summary(&database.begin_read()?)?;
+        self.recent = Recent::load(&database.begin_read()?, ROUND_BYTES)?;
         self.database = Some(database);
         Ok(())
     }

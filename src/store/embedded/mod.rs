@@ -1,6 +1,7 @@
 //! The store in one local file, on redb.
 
 mod data_file;
+mod entries;
 mod folder;
 mod tables;
 #[cfg(test)]

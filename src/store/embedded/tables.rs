@@ -1,11 +1,12 @@
 //! The file's format, and what each call does to it.
 
-use std::ops::Bound;
-
 use bytes::Bytes;
 use redb::{ReadTransaction, ReadableTable, Table, TableDefinition, TableError, WriteTransaction};
 
-use crate::store::{Entry, Error, Guard, LeaseId, Outcome, Read, Revision, Step, Write};
+use super::entries::{Key, Recent, Row, SETTLED};
+use crate::store::{
+    Entry, Error, Guard, LeaseId, Outcome, Read, Revision, Step, Write, prefix_end,
+};
 
 /// Raise this when older code could misread the tables.
 pub const FORMAT: u64 = 1;
@@ -14,14 +15,9 @@ pub const FORMAT: u64 = 1;
 /// clock can end one early.
 pub type Uptime = u64;
 
-/// Revision, lease (0 for none) and value.
-type Stored = (Revision, i64, &'static [u8]);
-type Key = &'static [u8];
-
 pub const VERSION: TableDefinition<(), u64> = TableDefinition::new("format");
 /// The fields of [`Totals`], in order.
 const TOTALS: TableDefinition<(), (Revision, i64, u64, Uptime)> = TableDefinition::new("totals");
-const ENTRIES: TableDefinition<Key, Stored> = TableDefinition::new("entries");
 /// When each lease ends.
 const LEASES: TableDefinition<i64, Uptime> = TableDefinition::new("leases");
 /// The same, soonest first.
@@ -60,7 +56,9 @@ pub fn format(txn: &ReadTransaction) -> Result<Option<u64>> {
 
 pub fn create(txn: &WriteTransaction) -> Result<()> {
     txn.open_table(VERSION)?.insert((), FORMAT)?;
-    Edit::begin(txn, Totals { revision: 1, ..Totals::default() }, 0)?.finish().map(drop)
+    Recent::create_tables(txn)?;
+    let totals = Totals { revision: 1, ..Totals::default() };
+    Edit::begin(txn, &mut Recent::default(), totals, 0)?.finish().map(drop)
 }
 
 pub fn summary(txn: &ReadTransaction) -> Result<Summary> {
@@ -71,15 +69,16 @@ pub fn summary(txn: &ReadTransaction) -> Result<Summary> {
     Ok(Summary { totals: Totals { revision, last_lease, used, uptime }, next_ending })
 }
 
-pub fn read(txn: &ReadTransaction, steps: &[Step]) -> Result<Vec<Outcome>> {
-    let entries = txn.open_table(ENTRIES)?;
-    steps.iter().map(|step| found(&entries, step)).collect()
+pub fn read(txn: &ReadTransaction, recent: &Recent, steps: &[Step]) -> Result<Vec<Outcome>> {
+    let settled = txn.open_table(SETTLED)?;
+    steps.iter().map(|step| found(recent, &settled, step)).collect()
 }
 
 /// Changes that will be committed together.
 pub struct Edit<'txn> {
     txn: &'txn WriteTransaction,
-    entries: Table<'txn, Key, Stored>,
+    recent: &'txn mut Recent,
+    settled: Table<'txn, Key, Row<'static>>,
     leases: Table<'txn, i64, Uptime>,
     endings: Table<'txn, (Uptime, i64), ()>,
     leased: Table<'txn, (i64, Revision, Key), ()>,
@@ -90,10 +89,16 @@ pub struct Edit<'txn> {
 }
 
 impl<'txn> Edit<'txn> {
-    pub fn begin(txn: &'txn WriteTransaction, totals: Totals, uptime: Uptime) -> Result<Self> {
+    pub fn begin(
+        txn: &'txn WriteTransaction,
+        recent: &'txn mut Recent,
+        totals: Totals,
+        uptime: Uptime,
+    ) -> Result<Self> {
         Ok(Self {
             txn,
-            entries: txn.open_table(ENTRIES)?,
+            recent,
+            settled: txn.open_table(SETTLED)?,
             leases: txn.open_table(LEASES)?,
             endings: txn.open_table(ENDINGS)?,
             leased: txn.open_table(LEASED)?,
@@ -105,6 +110,8 @@ impl<'txn> Edit<'txn> {
 
     /// Gives what will be true after the commit, and the keys written or deleted.
     pub fn finish(self) -> Result<(Summary, Vec<Bytes>)> {
+        drop(self.settled);
+        self.recent.save(self.txn, &self.changed_keys)?;
         let Totals { revision, last_lease, used, uptime } = self.totals;
         self.txn.open_table(TOTALS)?.insert((), (revision, last_lease, used, uptime))?;
         let next_ending = self.endings.first()?.map(|(ending, _)| ending.value().0);
@@ -122,7 +129,7 @@ impl<'txn> Edit<'txn> {
                 writes.extend(&step.writes);
                 outcomes.push(Outcome::Written(revision));
             } else {
-                outcomes.push(found(&self.entries, step)?);
+                outcomes.push(found(self.recent, &self.settled, step)?);
             }
         }
         let mut live_lease = None;
@@ -171,7 +178,7 @@ impl<'txn> Edit<'txn> {
             },
         )?;
         for key in keys {
-            if self.entries.get(&*key)?.is_some_and(|stored| stored.value().1 == lease) {
+            if self.recent.get(&self.settled, &key, |(_, lease, _)| lease)? == Some(lease) {
                 self.delete(key)?;
             }
         }
@@ -204,31 +211,32 @@ impl<'txn> Edit<'txn> {
     fn holds(&self, guard: &Guard) -> Result<bool> {
         match guard {
             Guard::Unchanged { key, revision } => {
-                Ok(self.entries.get(&**key)?.map_or(0, |stored| stored.value().0) == *revision)
+                let written = self.recent.get(&self.settled, key, |(written, ..)| written)?;
+                Ok(written.unwrap_or(0) == *revision)
             }
             Guard::NothingNewer { prefix, revision } => {
-                for row in self.entries.range((Bound::Included(&**prefix), Bound::Unbounded))? {
-                    let (key, stored) = row?;
-                    if !key.value().starts_with(prefix) {
-                        break;
-                    }
-                    if stored.value().0 > *revision {
-                        return Ok(false);
-                    }
-                }
-                Ok(true)
+                let mut holds = true;
+                self.recent.scan(
+                    &self.settled,
+                    (prefix, &prefix_end(prefix)),
+                    |_, (written, ..)| {
+                        holds = written <= *revision;
+                        holds
+                    },
+                )?;
+                Ok(holds)
             }
         }
     }
 
     fn put(&mut self, key: &Bytes, value: &[u8], lease: Option<LeaseId>) -> Result<()> {
         let (revision, lease) = (self.totals.revision, lease.map_or(0, |lease| lease.0));
-        let old = self.entries.insert(&**key, (revision, lease, value))?;
-        let (old_lease, old_size) =
-            old.map_or((0, 0), |old| (old.value().1, size(key, old.value().2)));
+        let old = self.recent.get(&self.settled, key, |(_, lease, old)| (lease, size(key, old)))?;
+        let (old_lease, old_size) = old.unwrap_or_default();
         if lease != 0 && lease != old_lease {
             self.leased.insert((lease, revision, &**key), ())?;
         }
+        self.recent.set(key, Some((revision, lease, value)));
         self.totals.used = self.totals.used + size(key, value) - old_size;
         self.changed_keys.push(key.clone());
         self.dirty = true;
@@ -236,8 +244,9 @@ impl<'txn> Edit<'txn> {
     }
 
     fn delete(&mut self, key: Bytes) -> Result<()> {
-        if let Some(old) = self.entries.remove(&*key)? {
-            self.totals.used -= size(&key, old.value().2);
+        if let Some(size) = self.recent.get(&self.settled, &key, |(.., old)| size(&key, old))? {
+            self.recent.set(&key, None);
+            self.totals.used -= size;
             self.changed_keys.push(key);
         }
         // Even for an absent key: the caller is told a revision, which must never be used again.
@@ -250,27 +259,32 @@ fn size(key: &[u8], value: &[u8]) -> u64 {
     (key.len() + value.len()) as u64
 }
 
-fn found(entries: &impl ReadableTable<Key, Stored>, step: &Step) -> Result<Outcome> {
+fn found(
+    recent: &Recent,
+    settled: &impl ReadableTable<Key, Row<'static>>,
+    step: &Step,
+) -> Result<Outcome> {
     let found = step.reads.iter().map(|read| match read {
-        Read::Key(key) => {
-            let stored = entries.get(&**key)?;
-            Ok(stored.iter().map(|stored| entry(key.clone(), stored.value())).collect())
-        }
-        Read::Range { start, end, .. } if start >= end => Ok(Vec::new()),
+        Read::Key(key) => Ok(Vec::from_iter(recent.get(settled, key, |row| entry(key, row))?)),
+        Read::Range { limit: 0, .. } => Ok(Vec::new()),
         Read::Range { start, end, limit, keys_only } => {
-            let rows = entries.range(&**start..&**end)?.take(*limit).map(|row| {
-                let (key, stored) = row?;
-                let (revision, lease, value) = stored.value();
-                let value = if *keys_only { &[] } else { value };
-                Ok(entry(Bytes::copy_from_slice(key.value()), (revision, lease, value)))
-            });
-            rows.collect()
+            let mut entries = Vec::new();
+            recent.scan(settled, (start, end), |key, (revision, lease, value)| {
+                entries.push(entry(key, (revision, lease, if *keys_only { &[] } else { value })));
+                entries.len() < *limit
+            })?;
+            Ok(entries)
         }
     });
     found.collect::<Result<_>>().map(Outcome::Read)
 }
 
-fn entry(key: Bytes, (revision, lease, value): (Revision, i64, &[u8])) -> Entry {
+fn entry(key: &[u8], (revision, lease, value): Row) -> Entry {
     let lease = (lease != 0).then_some(LeaseId(lease));
-    Entry { key, value: Bytes::copy_from_slice(value), revision, lease }
+    Entry {
+        key: Bytes::copy_from_slice(key),
+        value: Bytes::copy_from_slice(value),
+        revision,
+        lease,
+    }
 }
