@@ -5,12 +5,13 @@ use std::{
     io::{self, ErrorKind, Write},
 };
 
+use clap::builder::BoolishValueParser;
 use serde_json::Value;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
     /// Print JSON, for scripts
-    #[arg(long, env = "SEMEL_JSON")]
+    #[arg(long, env = "SEMEL_JSON", value_parser = BoolishValueParser::new())]
     pub json: bool,
 }
 

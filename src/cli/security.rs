@@ -4,6 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use clap::builder::BoolishValueParser;
 use tokio::sync::watch;
 
 use super::reload::{File, follow};
@@ -19,7 +20,7 @@ pub struct Security {
     clients: Option<PathBuf>,
 
     /// Serve beyond loopback without --clients
-    #[arg(long, env = "SEMEL_ALLOW_ANONYMOUS")]
+    #[arg(long, env = "SEMEL_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
     allow_anonymous: bool,
 
     /// The certificate chain to serve gRPC with, in PEM

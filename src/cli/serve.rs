@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::anyhow;
+use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -146,16 +147,21 @@ fn readiness(
     receiver
 }
 
-/// A Reserve in one of the policy's namespaces.
+/// A Reserve in the policy's first namespace, with the attributes that its limits count by.
 fn example_call(policy: &Policy) -> serde_json::Value {
-    let namespace = policy.namespaces().map(|namespace| &namespace.name).next();
-    serde_json::json!({"key": {
-        "namespace": namespace,
+    let namespace = policy.namespaces().next().expect("a policy has a namespace");
+    let mut call = json!({"key": {
+        "namespace": namespace.name,
         "scope": "acme",
         "value": "order-0001",
         "method": "POST",
         "path": "/payments",
-    }})
+    }});
+    for name in namespace.limits.iter().flat_map(|limit| &limit.per).filter(|name| *name != "scope")
+    {
+        call["attributes"][name] = "example".into();
+    }
+    call
 }
 
 fn age(text: &str) -> Result<Duration, String> {

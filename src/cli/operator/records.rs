@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     cli::{connection::Connection, output::Format},
+    ledger::RecordId,
     proto::{
         self, admin_client::AdminClient, get_request, ledger_client::LedgerClient,
         resolve_request::Verdict,
@@ -25,7 +26,8 @@ pub struct Get {
     #[arg(
         required_unless_present = "key",
         conflicts_with_all = ["scope", "key", "method", "path"],
-        allow_hyphen_values = true
+        allow_hyphen_values = true,
+        value_parser = record_id
     )]
     record_id: Option<String>,
     #[command(flatten)]
@@ -130,7 +132,7 @@ impl List {
 #[command(group(ArgGroup::new("verdict").required(true)))]
 pub struct Resolve {
     /// The abandoned record's id
-    #[arg(allow_hyphen_values = true)]
+    #[arg(allow_hyphen_values = true, value_parser = record_id)]
     record_id: String,
     /// The attempt that you looked into, as `semel get` showed it
     #[arg(long, value_name = "NUMBER")]
@@ -196,6 +198,15 @@ impl Resolve {
     }
 }
 
+/// An id may start with a hyphen, so a mistyped flag arrives here too.
+fn record_id(text: &str) -> Result<String, &'static str> {
+    match RecordId::parse(text) {
+        Ok(_) => Ok(text.to_owned()),
+        Err(_) if text.starts_with('-') => Err("neither a flag nor a record's id"),
+        Err(_) => Err("not a record's id; for an idempotency key, see `semel get --scope --key`"),
+    }
+}
+
 fn header(text: &str) -> Result<proto::Header, &'static str> {
     let (name, value) = text.split_once(':').ok_or("expected 'NAME: VALUE'")?;
     Ok(proto::Header { name: name.trim().into(), value: value.trim().into() })
@@ -204,7 +215,7 @@ fn header(text: &str) -> Result<proto::Header, &'static str> {
 #[derive(clap::Args)]
 pub struct Redact {
     /// The committed record's id
-    #[arg(allow_hyphen_values = true)]
+    #[arg(allow_hyphen_values = true, value_parser = record_id)]
     record_id: String,
     #[command(flatten)]
     format: Format,
