@@ -1,0 +1,82 @@
+// What the work knows of its attempt, and how its result ends that attempt.
+
+import { NotCommittedError } from "./errors.js";
+import type { Claim } from "./generated/semel/v1/ledger_pb.js";
+import type { Hold } from "./hold.js";
+import { complete, type Header, type Response, toBytes, type WorkResponse } from "./messages.js";
+
+/** One attempt at the work. For an exempt request it holds nothing, and its fields are empty. */
+export interface Attempt {
+  /** Counts from 1. Above 1, an earlier attempt may have done some or all of the work. */
+  readonly number: number;
+  /** The same for every attempt: pass it on as the idempotency key of the calls that you make. */
+  readonly recordId: string;
+  /** Grows with each new holder of the key, so that a database can refuse a stale one. */
+  readonly fence: bigint;
+  /** The last checkpoint that an earlier attempt saved. */
+  readonly resumeFrom: { step: number; data: Buffer } | undefined;
+  readonly claims: Claim[];
+  /** The RateLimit headers, for work that sends its own response. */
+  readonly headers: Header[];
+  /** Aborts when another attempt may have the key. Start nothing irreversible after that. */
+  readonly signal: AbortSignal;
+  /** Saves how far the work has come, for an attempt that resumes it. `step` must grow. */
+  checkpoint(step: number, data?: string | Uint8Array): Promise<void>;
+  /** Has the Commit give the key's claims back: the work failed for good and created nothing. */
+  giveBackClaims(): void;
+  /**
+   * `throw attempt.noEffect(error)` says that the work surely changed nothing. The mark is on the
+   * attempt, not the error, so an error from nested work cannot free the outer key.
+   */
+  noEffect<Thrown>(error: Thrown): Thrown;
+}
+
+// biome-ignore lint/suspicious/noConfusingVoidType: work that handles an event returns nothing.
+type Result = WorkResponse | void;
+export type Work = (attempt: Attempt) => Result | Promise<Result>;
+
+/** Runs the work, then commits or releases the hold, of which an exempt request has none. */
+export async function run(work: Work, headers: Header[], hold?: Hold): Promise<Response> {
+  const {
+    attempt = 0,
+    recordId = "",
+    fence = 0n,
+    checkpoint,
+    claims = [],
+  } = hold?.reservation ?? {};
+  const harmlessErrors = new Set<unknown>();
+  let givesBackClaims = false;
+
+  let response: Response;
+  try {
+    const result = await work({
+      number: attempt,
+      recordId,
+      fence,
+      resumeFrom: checkpoint && { step: checkpoint.step, data: toBytes(checkpoint.data) },
+      claims,
+      headers,
+      get signal() {
+        return hold?.signal ?? new AbortController().signal;
+      },
+      checkpoint: async (step, data = "") => hold?.extend({ step, data: toBytes(data) }),
+      giveBackClaims() {
+        givesBackClaims = true;
+      },
+      noEffect(error) {
+        harmlessErrors.add(error);
+        return error;
+      },
+    });
+    response = complete(result ?? undefined);
+  } catch (error) {
+    // A Release that fails leaves the hold to lapse, which abandons the attempt.
+    await hold?.release(harmlessErrors.has(error)).catch(() => {});
+    throw error;
+  }
+
+  await hold?.commit(response, givesBackClaims).catch((cause) => {
+    throw new NotCommittedError(recordId, response, cause);
+  });
+  return response;
+}

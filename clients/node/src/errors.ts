@@ -1,0 +1,89 @@
+import { fromBinary } from "@bufbuild/protobuf";
+import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
+import { AnySchema, DurationSchema, durationMs } from "@bufbuild/protobuf/wkt";
+import { type ServiceError, status } from "@grpc/grpc-js";
+import { ErrorReason } from "./generated/semel/v1/ledger_pb.js";
+import type { Response } from "./messages.js";
+
+/** The ledger refused a call, or could not be reached. */
+export class LedgerError extends Error {
+  override name = "LedgerError";
+
+  constructor(
+    message: string,
+    /** The gRPC status. */
+    readonly code: status,
+    /** UNSPECIFIED where the ledger itself did not answer. */
+    readonly reason: ErrorReason = ErrorReason.UNSPECIFIED,
+    /** How long an overloaded ledger asked to be left alone. */
+    readonly retryAfterMs: number = 0,
+  ) {
+    super(message);
+  }
+}
+
+/**
+ * The work ran, but its response is not known to be saved: another attempt has taken the key over,
+ * or the ledger stayed unavailable.
+ */
+export class NotCommittedError extends Error {
+  override name = "NotCommittedError";
+  /** Why the last Commit failed. */
+  declare readonly cause: LedgerError;
+  readonly #response: Response;
+
+  constructor(recordId: string, response: Response, cause: unknown) {
+    super(`the work for record ${recordId} is done, but could not be committed`, { cause });
+    this.#response = response;
+  }
+
+  /** What the work returned. It is a getter so that logging the error does not log the body. */
+  get response(): Response {
+    return this.#response;
+  }
+}
+
+/** A connection that broke is reported under any of these codes, depending on when it broke. */
+export const PASSING_CODES: ReadonlySet<status> = new Set([
+  status.UNAVAILABLE,
+  status.UNKNOWN,
+  status.CANCELLED,
+  status.INTERNAL,
+  status.DEADLINE_EXCEEDED,
+]);
+
+/** Whether the same call may succeed later. */
+export function isPassing(error: unknown): error is LedgerError {
+  return error instanceof LedgerError && PASSING_CODES.has(error.code);
+}
+
+export function fromGrpc(error: ServiceError): LedgerError {
+  const [details] = error.metadata.get("grpc-status-details-bin");
+  let reason = ErrorReason.UNSPECIFIED;
+  let retryAfterMs = 0;
+  for (const detail of details instanceof Buffer ? field(details, 3) : []) {
+    const { typeUrl, value } = fromBinary(AnySchema, detail);
+    const [first = Buffer.of()] = field(value, 1);
+    if (typeUrl.endsWith("/google.rpc.ErrorInfo") && field(value, 2).join() === "semel") {
+      reason = ErrorReason[first.toString() as keyof typeof ErrorReason] ?? reason;
+    } else if (typeUrl.endsWith("/google.rpc.RetryInfo")) {
+      retryAfterMs = durationMs(fromBinary(DurationSchema, first));
+    }
+  }
+  return new LedgerError(error.details, error.code, reason, retryAfterMs);
+}
+
+/** The values of a string or message field, which spares a dependency on google.rpc's stubs. */
+function field(message: Uint8Array, wanted: number): Buffer[] {
+  const reader = new BinaryReader(message);
+  const values = [];
+  while (reader.pos < reader.len) {
+    const [number, type] = reader.tag();
+    if (number === wanted && type === WireType.LengthDelimited) {
+      values.push(Buffer.from(reader.bytes()));
+    } else {
+      reader.skip(type);
+    }
+  }
+  return values;
+}

@@ -1,0 +1,120 @@
+// Keeps a key held until its attempt is committed or released.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Duration, durationMs } from "@bufbuild/protobuf/wkt";
+import { status } from "@grpc/grpc-js";
+import { LedgerError } from "./errors.js";
+import { Ledger, type Reservation } from "./generated/semel/v1/ledger_pb.js";
+import { type Response, toResponse } from "./messages.js";
+import type { Connection, Send } from "./replicas.js";
+
+const MIN_EXTEND_INTERVAL_MS = 100;
+const PAUSE_AFTER_FAILURE_MS = 1000;
+
+export class Hold {
+  readonly reservation: Reservation;
+  readonly #connection: Connection;
+  readonly #asked: Duration | undefined;
+  readonly #lost = new AbortController();
+  readonly #finished = new AbortController();
+  /** Until when the key is surely held, by this process's monotonic clock. */
+  #heldUntil = 0;
+  #lapse: NodeJS.Timeout | undefined;
+  #isWorking = true;
+
+  constructor(
+    connection: Connection,
+    reservation: Reservation,
+    asked: Duration | undefined,
+    sentAt: number,
+  ) {
+    this.reservation = reservation;
+    this.#connection = connection;
+    this.#asked = asked;
+    this.#heldFor(reservation.hold, sentAt);
+    // It ends by rejecting, when the attempt is finished.
+    this.#keepExtending().catch(() => {});
+  }
+
+  get signal(): AbortSignal {
+    // Work that has blocked the event loop gets here before the timer does.
+    if (performance.now() >= this.#heldUntil) this.#runOut();
+    return this.#lost.signal;
+  }
+
+  async extend(checkpoint?: { step: number; data: Uint8Array }): Promise<void> {
+    const { replicas, resendForMs } = this.#connection;
+    const request = { token: this.reservation.token, hold: this.#asked, checkpoint };
+    try {
+      await replicas.resend(resendForMs, async (send) => {
+        const sentAt = performance.now();
+        this.#heldFor((await send(Ledger.method.extend, request)).hold, sentAt);
+      });
+    } catch (error) {
+      if (isOver(error)) this.#lose(error);
+      throw error;
+    }
+  }
+
+  /** Tried even when the hold has lapsed: the ledger accepts it unless the key was taken over. */
+  commit(response: Response, giveBackClaims: boolean): Promise<void> {
+    const { token } = this.reservation;
+    return this.#finish((send) =>
+      send(Ledger.method.commit, { token, response: toResponse(response), giveBackClaims }),
+    );
+  }
+
+  release(noEffect: boolean): Promise<void> {
+    const { token } = this.reservation;
+    // Parts of the work may still be running, as after a rejected Promise.all.
+    this.#lose(new Error("the attempt was released"));
+    return this.#finish((send) => send(Ledger.method.release, { token, noEffect }));
+  }
+
+  async #finish(call: (send: Send) => Promise<unknown>): Promise<void> {
+    this.#isWorking = false;
+    clearTimeout(this.#lapse);
+    try {
+      await this.#connection.replicas.resend(this.#connection.commitForMs, call);
+    } finally {
+      this.#finished.abort();
+    }
+  }
+
+  /** Extends with two thirds of the hold left, and goes on after a lapse, which Extend can undo. */
+  async #keepExtending(): Promise<void> {
+    const pause = (ms: number) => sleep(ms, undefined, { signal: this.#finished.signal });
+    for (;;) {
+      await pause(Math.max((this.#heldUntil - performance.now()) / 3, MIN_EXTEND_INTERVAL_MS));
+      try {
+        await this.extend();
+      } catch (error) {
+        if (isOver(error)) return;
+        await pause(PAUSE_AFTER_FAILURE_MS);
+      }
+    }
+  }
+
+  #heldFor(hold: Duration | undefined, sentAt: number): void {
+    this.#heldUntil = Math.max(this.#heldUntil, sentAt + (hold ? durationMs(hold) : 0));
+    clearTimeout(this.#lapse);
+    if (this.#isWorking) {
+      this.#lapse = setTimeout(
+        () => this.#runOut(),
+        Math.max(this.#heldUntil - performance.now(), 0),
+      );
+    }
+  }
+
+  #runOut(): void {
+    this.#lose(new Error("the hold ran out before it could be extended"));
+  }
+
+  #lose(reason: unknown): void {
+    if (this.#isWorking) this.#lost.abort(reason);
+  }
+}
+
+function isOver(error: unknown): boolean {
+  return error instanceof LedgerError && error.code === status.FAILED_PRECONDITION;
+}
