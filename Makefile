@@ -51,3 +51,15 @@ bench: release
 	@scripts/need etcd redis-server pg_config
 	cargo run --locked --release --manifest-path bench/Cargo.toml --target-dir target -- \
 		--semel target/release/semel --out target/bench $(PARTS)
+
+.PHONY: node-client lint-node
+
+clients/node/node_modules/.package-lock.json: clients/node/package-lock.json
+	@scripts/need npm
+	cd clients/node && npm ci --ignore-scripts --no-audit --no-fund
+
+node-client: clients/node/node_modules/.package-lock.json
+	cd clients/node && npm run --silent build
+
+lint-node: clients/node/node_modules/.package-lock.json
+	cd clients/node && npm run --silent lint
