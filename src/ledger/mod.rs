@@ -28,6 +28,8 @@ mod response;
 mod stored;
 mod sweep;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

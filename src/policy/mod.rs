@@ -21,12 +21,11 @@ pub use decimal::Decimal;
 use error::Mistake;
 pub use error::PolicyError;
 pub use namespace::{
-    FingerprintMode, HOLD_RANGE, KeyPer, KeyRules, KeyUnit, MAX_RESPONSE_BYTES, MAX_WAIT, Namespace,
+    FingerprintMode, HOLD_RANGE, KeyPer, KeyUnit, MAX_RESPONSE_BYTES, MAX_WAIT, Namespace,
 };
-pub use routes::Routes;
 pub use rules::{Algorithm, Ceiling, Counts, Limit, Quota};
 use setting::Table;
-pub use wording::{ErrorFormat, Errors, Wording};
+pub use wording::{ErrorFormat, Wording};
 
 /// Every namespace that the service serves.
 #[derive(Clone, Debug, PartialEq, Eq)]

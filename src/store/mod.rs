@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub use self::embedded::Embedded;
-pub use self::etcd::{EndpointReport, Etcd, EtcdSettings, Inspection, Member, MemberStatus};
+pub use self::etcd::{EndpointReport, Etcd, EtcdSettings, Inspection, MemberStatus};
 
 /// The most guards, writes or reads, each counted apart, in one [`Step`].
 pub const MAX_STEP_WIDTH: usize = 112;

@@ -48,8 +48,7 @@ fn members(etcd: &Inspection, statuses: &[&MemberStatus]) -> Finding {
         return Finding::ok("members", "the endpoints belong to different clusters")
             .fails("Give --etcd the members of one cluster: a key can now run once in each");
     }
-    let voters = etcd.members.iter().filter(|member| !member.is_learner);
-    let names: Vec<_> = voters.map(|member| member.name.as_str()).collect();
+    let names = &etcd.voters;
     let finding = Finding::ok("members", format!("{} voting: {}", names.len(), names.join(", ")));
     match names.len() {
         0 => Finding::ok("members", "this user may not list them"),
@@ -132,7 +131,6 @@ fn txn_limit(etcd: &Inspection) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::{super::Level, *};
-    use crate::store::Member;
 
     fn healthy() -> Inspection {
         let endpoint = |member_id| EndpointReport {
@@ -146,11 +144,9 @@ mod tests {
                 size_in_use: 100,
             }),
         };
-        let member =
-            |id| Member { id, name: format!("etcd-{id}"), client_urls: vec![], is_learner: false };
         Inspection {
             endpoints: [1, 2, 3].map(endpoint).into(),
-            members: [1, 2, 3].map(member).into(),
+            voters: [1, 2, 3].map(|id| format!("etcd-{id}")).into(),
             quota: Some(1000),
             quota_is_reported: true,
             alarms: vec![],
@@ -180,7 +176,7 @@ mod tests {
         assert_eq!(troubles(|e| third(e).version = "3.3.27".into()), [("version", Fail)]);
         assert_eq!(troubles(|e| third(e).version = "3.5.16".into()), [("version", Warn)]);
         assert_eq!(troubles(|e| third(e).cluster_id = 8), [("members", Fail)]);
-        assert_eq!(troubles(|e| e.members[0].is_learner = true), [("members", Warn)]);
+        assert_eq!(troubles(|e| e.voters.truncate(2)), [("members", Warn)]);
         assert_eq!(troubles(|e| e.endpoints.truncate(1)), [("members", Warn)]);
         assert_eq!(troubles(|e| e.quota_is_reported = false), [("quota", Warn)]);
         assert_eq!(troubles(|e| third(e).size_in_use = 750), [("size", Warn)]);

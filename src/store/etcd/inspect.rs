@@ -14,8 +14,8 @@ use crate::store::{Error, Revision};
 pub struct Inspection {
     /// In the order of the settings.
     pub endpoints: Vec<EndpointReport>,
-    /// Empty if this user may not list them.
-    pub members: Vec<Member>,
+    /// The voting members' names. Empty if this user may not list them.
+    pub voters: Vec<String>,
     /// In bytes: etcd's own figure, else the setting, else etcd's default. `None` if it has none.
     pub quota: Option<u64>,
     /// Whether etcd itself gave `quota`, as it does from 3.6.
@@ -50,14 +50,6 @@ pub struct MemberStatus {
     pub size_in_use: u64,
 }
 
-#[derive(Clone, Debug)]
-pub struct Member {
-    pub id: u64,
-    pub name: String,
-    pub client_urls: Vec<String>,
-    pub is_learner: bool,
-}
-
 impl Etcd {
     /// Fails only if no endpoint can serve, and then with each one's reason.
     pub async fn inspect(&self) -> Result<Inspection, Error> {
@@ -71,7 +63,7 @@ impl Etcd {
         alarms.dedup();
         Ok(Inspection {
             endpoints,
-            members: or_default_if_denied(self.members().await)?,
+            voters: or_default_if_denied(self.voters().await)?,
             quota: self.quota(reported_quota),
             quota_is_reported: reported_quota != 0,
             alarms,
@@ -102,19 +94,13 @@ impl Etcd {
         EndpointReport { url: url.into(), status }
     }
 
-    async fn members(&self) -> Result<Vec<Member>, Failure> {
+    async fn voters(&self) -> Result<Vec<String>, Failure> {
         let request = |session: &Session| {
             let mut cluster = session.client.cluster_client();
             async move { cluster.member_list().await }
         };
         let members = self.cluster.call(Effect::Reads, request).await?.0.members.into_iter();
-        let members = members.map(|member| Member {
-            id: member.id,
-            name: member.name,
-            client_urls: member.client_ur_ls,
-            is_learner: member.is_learner,
-        });
-        Ok(members.collect())
+        Ok(members.filter(|member| !member.is_learner).map(|member| member.name).collect())
     }
 
     /// Reads as of a revision, or now for 0, and gives the current revision.

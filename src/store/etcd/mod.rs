@@ -20,7 +20,7 @@ use futures_util::future::try_join_all;
 
 use self::cluster::{Cluster, Effect};
 use self::failure::{Failure, Kind};
-pub use self::inspect::{EndpointReport, Inspection, Member, MemberStatus};
+pub use self::inspect::{EndpointReport, Inspection, MemberStatus};
 use self::session::Session;
 pub use self::settings::EtcdSettings;
 use self::txn::Keyspace;

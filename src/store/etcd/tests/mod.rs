@@ -122,14 +122,12 @@ async fn inspection_describes_the_cluster_and_changes_nothing() {
     }
 
     let found = connected.inspect().await.unwrap();
-    let ([up, down], [member]) = (&found.endpoints[..], &found.members[..]) else {
-        panic!("{found:?}")
-    };
+    let [up, down] = &found.endpoints[..] else { panic!("{found:?}") };
     let status = up.status.as_ref().unwrap();
-    assert_eq!((status.member_id, status.leader), (member.id, Some(member.id)));
+    assert_eq!(status.leader, Some(status.member_id));
     assert!(status.version.starts_with("3.") && status.size >= status.size_in_use);
     assert!(down.status.as_ref().unwrap_err().contains("refused"), "{down:?}");
-    assert_eq!((&member.client_urls, &found.alarms), (&etcd.urls(), &vec![]));
+    assert_eq!((found.voters.len(), &found.alarms), (1, &vec![]));
     assert_eq!((found.oldest_revision, found.quota), (1, Some(DEFAULT_QUOTA)));
     assert!(found.accepts_widest_txn);
 

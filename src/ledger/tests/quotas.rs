@@ -1,0 +1,191 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use proptest::{collection::vec, option, prelude::*, sample::Index};
+
+use super::{DAY, Ledger, START, seeded};
+use crate::{
+    ledger::{
+        ClaimsListing, Commit, Keyring, Millis, Release, Reserve, Try, UpdateClaims, proto_time,
+    },
+    proto::{self, Claim},
+    store::Read,
+};
+
+const MAX: usize = 4;
+
+fn quota(max: usize) -> Ledger {
+    Ledger::new(&format!("[namespace.default.quota.seats]\nmax={max}"))
+}
+
+fn claim(resource: u32, expiry: Option<Millis>) -> Claim {
+    let expire_time = expiry.map(proto_time);
+    Claim { quota: "seats".into(), resource: resource.to_string(), expire_time }
+}
+
+impl Ledger {
+    fn update(&mut self, take: Vec<Claim>, give_back: Vec<Claim>) -> bool {
+        let request = proto::UpdateClaimsRequest { take, give_back, ..Default::default() };
+        self.decide(UpdateClaims::new(&self.namespaces, request).unwrap()).unwrap().applied
+    }
+
+    /// The token of a new key, unless the quota refuses it.
+    fn reserve(&mut self, claims: Vec<Claim>) -> Option<String> {
+        let value = self.revision.to_string();
+        let key = Some(proto::Key { scope: "acme".into(), value, ..Default::default() });
+        let request = proto::ReserveRequest { key, claims, ..Default::default() };
+        let nonce = i128::from(self.revision).to_be_bytes();
+        let reserve =
+            Arc::new(Reserve::new(&self.namespaces, request, nonce, Bytes::new()).unwrap());
+        let first_try = Try { reserve, waited: Duration::ZERO, patient: false, may_acquire: true };
+        Some(self.decide(first_try).unwrap().answer.reservation?.token)
+    }
+
+    /// Both ways of saying that a request created nothing.
+    fn fail(&mut self, token: String, by_commit: bool) {
+        if by_commit {
+            let request =
+                proto::CommitRequest { token, give_back_claims: true, ..Default::default() };
+            self.decide(Commit::new(&self.namespaces, request).unwrap()).unwrap();
+        } else {
+            let request = proto::ReleaseRequest { token, no_effect: true };
+            self.decide(Release::new(&request).unwrap()).unwrap();
+        }
+    }
+
+    /// What the counter says, and the resources whose claims are stored and live.
+    fn holdings(&mut self) -> (usize, BTreeSet<u32>) {
+        let request = proto::ListClaimsRequest { quota: "seats".into(), ..Default::default() };
+        let listing = ClaimsListing::new(&self.namespaces, &request).unwrap();
+        let used = self.decide(listing.clone()).unwrap().used;
+        let stored = self.read(Read::prefix(listing.prefix(), usize::MAX));
+        let live = |entry| listing.claim(&Keyring::default(), entry, self.now).unwrap();
+        let resources = stored.iter().filter_map(live).map(|claim| claim.resource.parse().unwrap());
+        (used as usize, resources.collect())
+    }
+
+    fn take_many(&mut self, count: u32, expiry: Millis) {
+        for resource in 0..count {
+            assert!(self.update(vec![claim(resource, Some(expiry))], vec![]));
+        }
+    }
+}
+
+#[test]
+fn a_claim_costs_the_same_with_10_000_held_as_with_10() {
+    let costs = [10, 10_000].map(|held| {
+        let mut ledger = quota(20_000);
+        ledger.take_many(held, START + DAY);
+        assert!(ledger.update(vec![claim(held, Some(START + DAY))], vec![claim(0, None)]));
+        ledger.keys_touched
+    });
+    assert_eq!(costs[0], costs[1]);
+}
+
+#[test]
+fn more_claims_than_fit_one_step_expire_at_once_and_leave_nothing() {
+    let mut ledger = quota(500);
+    ledger.take_many(500, START + DAY);
+    ledger.now = START + DAY - 1;
+    assert!(!ledger.update(vec![claim(500, None)], vec![]));
+    ledger.now = START + DAY;
+    assert_eq!(ledger.holdings(), (0, BTreeSet::new()));
+    assert_eq!(ledger.entries.len(), 1, "only the counter is left");
+}
+
+#[derive(Clone, Debug)]
+enum Action {
+    /// Each resource, and how long its claim lasts.
+    Reserve(BTreeMap<u32, Option<Millis>>),
+    Update(BTreeMap<u32, Option<Millis>>, BTreeSet<u32>),
+    Fail(Index, bool),
+    Wait(Millis),
+}
+
+fn actions() -> impl Strategy<Value = Vec<Action>> {
+    let take = || prop::collection::btree_map(0..7u32, option::of(1..50u64), 0..3);
+    let give_back = prop::collection::btree_set(0..7u32, 0..3);
+    let action = prop_oneof![
+        take().prop_map(Action::Reserve),
+        (take(), give_back).prop_map(|(take, give_back)| Action::Update(take, give_back)),
+        any::<(Index, bool)>().prop_map(|(which, by_commit)| Action::Fail(which, by_commit)),
+        (0..20u64).prop_map(Action::Wait),
+    ];
+    vec(action, 1..60)
+}
+
+#[derive(Clone)]
+struct Held {
+    until: Millis,
+    /// The token of the request that took it, while no other call has.
+    taken_only_by: Option<String>,
+}
+
+/// Does the action on the ledger, and what the contract says of it on `held`.
+fn act(
+    ledger: &mut Ledger,
+    held: &mut BTreeMap<u32, Held>,
+    open: &mut Vec<String>,
+    action: Action,
+) {
+    let now = ledger.now;
+    let claims = |take: &BTreeMap<u32, Option<Millis>>| {
+        take.iter().map(|(resource, life)| claim(*resource, life.map(|life| now + life))).collect()
+    };
+    let end = |life: Option<Millis>| life.map_or(Millis::MAX, |life| now + life);
+    let mut after = held.clone();
+    let applied = match action {
+        Action::Reserve(take) => {
+            let token = ledger.reserve(claims(&take));
+            for (resource, life) in take {
+                let until = held.get(&resource).map_or(0, |held| held.until).max(end(life));
+                let taken_only_by = token.clone().filter(|_| !held.contains_key(&resource));
+                after.insert(resource, Held { until, taken_only_by });
+            }
+            open.extend(token.clone());
+            token.is_some()
+        }
+        Action::Update(take, give_back) => {
+            after.retain(|resource, _| !give_back.contains(resource));
+            for (resource, life) in &take {
+                after.insert(*resource, Held { until: end(*life), taken_only_by: None });
+            }
+            ledger.update(claims(&take), give_back.iter().map(|it| claim(*it, None)).collect())
+        }
+        Action::Fail(_, _) if open.is_empty() => true,
+        Action::Fail(which, by_commit) => {
+            let token = open.swap_remove(which.index(open.len()));
+            after.retain(|_, held| held.taken_only_by.as_ref() != Some(&token));
+            ledger.fail(token, by_commit);
+            true
+        }
+        Action::Wait(millis) => {
+            ledger.now += millis;
+            after.retain(|_, held| held.until > ledger.now);
+            true
+        }
+    };
+    assert_eq!(applied, after.len() <= MAX);
+    if applied {
+        *held = after;
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn the_counter_equals_the_live_claims_and_a_failure_gives_back_only_its_own(
+        actions in actions(),
+    ) {
+        let (mut ledger, mut held, mut open) = (quota(MAX), BTreeMap::new(), Vec::new());
+        for action in actions {
+            act(&mut ledger, &mut held, &mut open, action);
+            prop_assert_eq!(ledger.holdings(), (held.len(), held.keys().copied().collect()));
+        }
+    }
+}
