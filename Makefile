@@ -63,3 +63,9 @@ node-client: clients/node/node_modules/.package-lock.json
 
 lint-node: clients/node/node_modules/.package-lock.json
 	cd clients/node && npm run --silent lint
+
+.PHONY: test-chart test-helm package test-package
+
+test-chart:
+	@scripts/need helm promtool
+	scripts/python -m pytest -q -p no:cacheprovider tests/helm/test_chart.py
