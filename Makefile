@@ -52,7 +52,7 @@ bench: release
 	cargo run --locked --release --manifest-path bench/Cargo.toml --target-dir target -- \
 		--semel target/release/semel --out target/bench $(PARTS)
 
-.PHONY: node-client lint-node
+.PHONY: node-client lint-node test-node
 
 clients/node/node_modules/.package-lock.json: clients/node/package-lock.json
 	@scripts/need npm
@@ -63,6 +63,11 @@ node-client: clients/node/node_modules/.package-lock.json
 
 lint-node: clients/node/node_modules/.package-lock.json
 	cd clients/node && npm run --silent lint
+
+# SEMEL_BINARY names a binary to test against in place of a debug build.
+test-node: clients/node/node_modules/.package-lock.json $(if $(SEMEL_BINARY),,build)
+	@scripts/need etcd openssl
+	scripts/test-node
 
 .PHONY: test-chart test-helm package test-package
 

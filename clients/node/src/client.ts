@@ -66,8 +66,8 @@ export class Client {
    * Runs the work unless its key was used before, and commits its response for replay.
    *
    * The hold is extended while the work runs. If the work throws, so does this, and the attempt is
-   * abandoned unless the error went through `attempt.noEffect`. Otherwise it throws `LedgerError`
-   * when the work did not run, and `NotCommittedError` when it did.
+   * abandoned unless the error went through `attempt.noEffect`. Otherwise it throws
+   * `NotReservedError` when the work did not run, and `NotCommittedError` when it did.
    */
   once(request: Request, work: Work): Promise<Answer> {
     return this.#track(async () => {

@@ -22,6 +22,11 @@ export class LedgerError extends Error {
   }
 }
 
+/** The Reserve failed, so the work did not run. A failed checkpoint is a plain `LedgerError`. */
+export class NotReservedError extends LedgerError {
+  override name = "NotReservedError";
+}
+
 /**
  * The work ran, but its response is not known to be saved: another attempt has taken the key over,
  * or the ledger stayed unavailable.

@@ -1,6 +1,6 @@
 export type { Attempt, Work } from "./attempt.js";
 export type { BatchItem, BatchResult } from "./batch.js";
 export { type Answer, Client, type ClientOptions } from "./client.js";
-export { LedgerError, NotCommittedError } from "./errors.js";
+export { LedgerError, NotCommittedError, NotReservedError } from "./errors.js";
 export { ErrorReason, Outcome } from "./generated/semel/v1/ledger_pb.js";
 export type { Header, Request, Response, WorkResponse } from "./messages.js";

@@ -2,7 +2,7 @@
 
 import { create, toBinary } from "@bufbuild/protobuf";
 import { DurationSchema, durationMs } from "@bufbuild/protobuf/wkt";
-import { isPassing } from "./errors.js";
+import { isPassing, LedgerError, NotReservedError } from "./errors.js";
 import {
   Ledger,
   type ReserveRequest,
@@ -39,7 +39,8 @@ export class Reserver {
       return await this.#send(request, this.#connection.resendForMs);
     } catch (error) {
       if (isPassing(error)) this.#withdrawLater(request);
-      throw error;
+      if (!(error instanceof LedgerError)) throw error;
+      throw new NotReservedError(error.message, error.code, error.reason, error.retryAfterMs);
     }
   }
 

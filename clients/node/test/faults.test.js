@@ -64,7 +64,7 @@ describe("when replicas fail", { concurrency: true }, () => {
   it("frees the key of a Reserve that applied but was given up", async (t) => {
     const { link, client } = await deafClient(t, { resendForMs: 0 });
     const request = fresh();
-    const refused = assert.rejects(client.once(request, neverRuns), { name: "LedgerError" });
+    const refused = assert.rejects(client.once(request, neverRuns), { name: "NotReservedError" });
     await until(() => recordOf(request));
     link.cut();
     await refused;
@@ -91,7 +91,10 @@ describe("when replicas fail", { concurrency: true }, () => {
       link.cut();
       await ledger.once({ ...request, resume: true, waitMs: 60_000 }, () => ({ body: "second" }));
       link.mend();
-      await assert.rejects(attempt.checkpoint(1), { reason: ErrorReason.RESERVATION_LOST });
+      await assert.rejects(attempt.checkpoint(1), {
+        name: "LedgerError",
+        reason: ErrorReason.RESERVATION_LOST,
+      });
       return { body: "first" };
     });
     await assert.rejects(stale, (error) => {

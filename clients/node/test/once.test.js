@@ -109,7 +109,7 @@ describe("once", { concurrency: true }, () => {
 
   it("names the cause of a bad call", async () => {
     await assert.rejects(outcomeOf(fresh({ namespace: "absent" })), {
-      name: "LedgerError",
+      name: "NotReservedError",
       code: status.INVALID_ARGUMENT,
       reason: ErrorReason.UNKNOWN_NAMESPACE,
     });
