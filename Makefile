@@ -6,6 +6,9 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 TEST_THREADS ?= 8
 SERVICE_TESTS = cargo test --locked --test service -- --test-threads=$(TEST_THREADS)
 
+# The demo and the clients' tests run target/debug/semel, unless SEMEL_BINARY names another.
+BINARY = $(if $(SEMEL_BINARY),,build)
+
 .PHONY: run build release test test-grpcurl test-faults demo test-stripe lint bench
 
 run: build
@@ -31,11 +34,11 @@ test-faults:
 	@scripts/need protoc etcd etcdctl
 	$(SERVICE_TESTS) --ignored --nocapture faults::
 
-demo: build
+demo: $(BINARY)
 	@scripts/need curl
 	scripts/demo
 
-test-stripe: build
+test-stripe: $(BINARY)
 	scripts/test-stripe
 
 lint:
@@ -74,3 +77,18 @@ test-node: clients/node/node_modules/.package-lock.json $(if $(SEMEL_BINARY),,bu
 test-chart:
 	@scripts/need helm promtool
 	scripts/python -m pytest -q -p no:cacheprovider tests/helm/test_chart.py
+
+.PHONY: python-client lint-python test-python
+
+python-client:
+	rm -f dist/semel_client-*.whl
+	scripts/python -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist ./clients/python
+
+lint-python: python-client
+	scripts/python -m ruff check
+	scripts/python -m ruff format --check
+	scripts/python -m mypy
+
+test-python: $(BINARY) python-client
+	@scripts/need etcd
+	scripts/pytest clients/python/tests examples/recipes

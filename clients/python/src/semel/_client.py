@@ -1,0 +1,166 @@
+"""The two clients. They differ only in how they wait."""
+
+from asyncio import wrap_future
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
+from typing import Self
+
+import grpc
+from google.protobuf.message import Message
+
+from . import _background
+from ._attempt import AsyncAttempt, Attempt
+from ._ledger import Ledger, copy
+from ._replicas import Replicas, Reply
+from ._run import Answer, Run
+from .v1 import ledger_pb2 as pb
+
+
+class _Client:
+    def __init__(
+        self,
+        urls: str | Iterable[str],
+        *,
+        token: str | None = None,
+        tls: grpc.ChannelCredentials | None = None,
+        resend_for: float = 10,
+        commit_for: float = 60,
+    ) -> None:
+        """Connects on first use.
+
+        Args:
+            urls: The replicas, as a list or separated by commas.
+            token: A bearer token to send with every call.
+            tls: A private authority or a client certificate, from `grpc.ssl_channel_credentials`.
+            resend_for: The seconds for which a call is sent again while the ledger is
+                unavailable. However short this is, every replica is tried.
+            commit_for: The same for Commit and Release, whose loss leaves a key abandoned.
+        """
+        urls = [url.strip() for url in urls.split(",")] if isinstance(urls, str) else urls
+        self._ledger = Ledger(Replicas(urls, token, tls), resend_for, commit_for)
+
+    def _run(self, request: pb.ReserveRequest) -> Run:
+        return Run(self._ledger, request)
+
+    def _call(self, request: Message, reply: type[Reply]) -> Future[Reply]:
+        return self._ledger.start(self._ledger.call(copy(request), reply))
+
+    def _batch(self, request: pb.BatchRequest) -> Future[pb.BatchResponse]:
+        return self._ledger.start(self._ledger.batch(copy(request)))
+
+    def _close(self) -> Future[None]:
+        return _background.start(self._ledger.close())
+
+
+class Client(_Client):
+    """A connection to a ledger's replicas. Threads may share it."""
+
+    def once(self, request: pb.ReserveRequest, work: Callable[[Attempt], pb.Response]) -> Answer:
+        """Runs the work unless its key was used before, and commits its response for replay.
+
+        The hold is extended while the work runs. The request's `attempt_id` is set here.
+
+        Raises:
+            NotReserved: The work did not run.
+            NotCommitted: The work ran, but its response is not known to be saved.
+            Exception: Whatever the work raised. Unless it is `NoEffect`, the attempt is abandoned.
+        """
+        run = self._run(request)
+        try:
+            reply = run.reserved.result()
+            response = work(Attempt(hold)) if (hold := run.begin()) else reply.response
+            committed = run.succeed(response)
+        except BaseException as error:
+            released = run.fail(error)
+            if isinstance(error, Exception):  # An interrupt is not kept waiting.
+                released.result()
+            raise
+        committed.result()
+        return run.answer(response)
+
+    def admit(self, request: pb.AdmitRequest) -> pb.AdmitResponse:
+        """Charges the rate limits for a request that has no key.
+
+        One whose reply is lost is sent again, and so may be charged twice.
+        """
+        return self._call(request, pb.AdmitResponse).result()
+
+    def update_claims(self, request: pb.UpdateClaimsRequest) -> pb.UpdateClaimsResponse:
+        """Gives back and takes quota claims, all or nothing."""
+        return self._call(request, pb.UpdateClaimsResponse).result()
+
+    def get(self, request: pb.GetRequest) -> pb.GetResponse:
+        """Reads a record. Where there is none, the error's reason is "NO_RECORD"."""
+        return self._call(request, pb.GetResponse).result()
+
+    def batch(self, request: pb.BatchRequest) -> pb.BatchResponse:
+        """Makes many independent calls, answered in order. The holds are yours to extend.
+
+        A Reserve without an `attempt_id` is given one, and items that find the store unavailable
+        are sent again.
+        """
+        return self._batch(request).result()
+
+    def close(self) -> None:
+        """Waits for the work and the calls under way, then disconnects."""
+        self._close().result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Client):
+    """`Client` for asyncio. It belongs to no event loop, so it can be made on import."""
+
+    async def once(
+        self, request: pb.ReserveRequest, work: Callable[[AsyncAttempt], Awaitable[pb.Response]]
+    ) -> Answer:
+        """See `Client.once`.
+
+        Cancelled before the work, it frees the key; during the work, it abandons the attempt; and
+        after the work, the Commit goes on.
+        """
+        run = self._run(request)
+        try:
+            reply = await wrap_future(run.reserved)
+            response = await work(AsyncAttempt(hold)) if (hold := run.begin()) else reply.response
+            committed = run.succeed(response)
+        except BaseException as error:
+            released = run.fail(error)
+            if isinstance(error, Exception):  # A cancellation is not kept waiting.
+                await wrap_future(released)
+            raise
+        await wrap_future(committed)
+        return run.answer(response)
+
+    async def admit(self, request: pb.AdmitRequest) -> pb.AdmitResponse:
+        """See `Client.admit`."""
+        return await wrap_future(self._call(request, pb.AdmitResponse))
+
+    async def update_claims(self, request: pb.UpdateClaimsRequest) -> pb.UpdateClaimsResponse:
+        """See `Client.update_claims`."""
+        return await wrap_future(self._call(request, pb.UpdateClaimsResponse))
+
+    async def get(self, request: pb.GetRequest) -> pb.GetResponse:
+        """See `Client.get`."""
+        return await wrap_future(self._call(request, pb.GetResponse))
+
+    async def batch(self, request: pb.BatchRequest) -> pb.BatchResponse:
+        """See `Client.batch`."""
+        return await wrap_future(self._batch(request))
+
+    async def close(self) -> None:
+        """See `Client.close`."""
+        await wrap_future(self._close())
+
+    async def _drain(self) -> None:
+        await wrap_future(_background.start(self._ledger.drain()))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

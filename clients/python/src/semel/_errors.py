@@ -1,0 +1,55 @@
+"""What can go wrong, in the work and around it."""
+
+from grpc import StatusCode
+
+from .v1.ledger_pb2 import Response
+
+
+class NoEffect(Exception):
+    """Raised by work that surely changed nothing. Any other exception abandons the attempt.
+
+    On a first attempt without a checkpoint, it frees the key. It speaks only for the innermost
+    work that it leaves: work around that one may have had an effect.
+    """
+
+    _is_spent = False
+
+
+class LedgerError(Exception):
+    """The ledger refused a call, or could not be reached.
+
+    `reason` is the ledger's, such as "RESERVATION_LOST", or None where it did not answer itself.
+    """
+
+    def __init__(self, code: StatusCode, reason: str | None, message: str) -> None:
+        super().__init__(code, reason, message)
+        self.code = code
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.reason or self.code.name}: {self.message}"
+
+
+class NotReserved(LedgerError):
+    """The key could not be reserved, so the work did not run."""
+
+
+class NotCommitted(LedgerError):
+    """The work ran and returned `response`, which is not known to be saved.
+
+    Another attempt has taken the key over, or the ledger stayed unavailable.
+    """
+
+    response: Response
+
+
+def is_passing(error: LedgerError) -> bool:
+    """Whether the same call may succeed later. A broken connection can have any of these codes."""
+    return error.code in {
+        StatusCode.UNAVAILABLE,
+        StatusCode.UNKNOWN,
+        StatusCode.CANCELLED,
+        StatusCode.INTERNAL,
+        StatusCode.DEADLINE_EXCEEDED,
+    }

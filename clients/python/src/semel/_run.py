@@ -1,0 +1,115 @@
+"""One request from its Reserve to its Commit or Release, with the work left to the caller."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from ._background import fulfil, promise
+from ._errors import LedgerError, NoEffect, NotCommitted
+from ._hold import Hold
+from ._ledger import Ledger, copy, fit_to_send, log
+from .v1 import ledger_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What `once` came to."""
+
+    outcome: pb.Outcome
+    """OUTCOME_ACQUIRED or OUTCOME_EXEMPT when the work ran in this call."""
+    response: pb.Response
+    """What to send the end user, whatever the outcome, complete with the RateLimit headers."""
+    refusal: pb.Refusal | None
+    """Why the request was turned away, if it was."""
+    usage: Sequence[pb.Usage]
+    """Where the limits and quotas that apply now stand."""
+
+
+class Run:
+    """Wait for `reserved`, do the work if `begin` allows it, and always `succeed` or `fail`.
+
+    Those two return a future for the ledger's having been told. The first of them counts.
+    """
+
+    def __init__(self, ledger: Ledger, request: pb.ReserveRequest) -> None:
+        if not isinstance(request, pb.ReserveRequest):
+            raise TypeError(f"expected a ReserveRequest, not {type(request).__name__}")
+        self.reserved: Future[pb.ReserveResponse] = promise()
+        self._ledger = ledger
+        self._has_begun = False
+        # The response to commit, or else whether the work surely had no effect.
+        self._ending: Future[pb.Response | bool] = promise()
+        self._settled = ledger.start(self._run(copy(request)))
+
+    def begin(self) -> Hold | None:
+        self._has_begun = self.reserved.result().outcome in (pb.OUTCOME_ACQUIRED, pb.OUTCOME_EXEMPT)
+        return self._hold if self._has_begun else None
+
+    def succeed(self, response: pb.Response) -> Future[None]:
+        if not isinstance(response, pb.Response):
+            raise TypeError(f"the work must return a Response, not {type(response).__name__}")
+        return self._end(copy(response))
+
+    def fail(self, error: BaseException | None = None) -> Future[None]:
+        no_effect = not self._has_begun
+        if isinstance(error, NoEffect) and not error._is_spent:
+            no_effect = error._is_spent = True
+        return self._end(no_effect)
+
+    def answer(self, response: pb.Response) -> Answer:
+        reply, response = self.reserved.result(), copy(response)
+        response.headers.extend(reply.headers)
+        refusal = reply.refusal if reply.HasField("refusal") else None
+        return Answer(reply.outcome, response, refusal, tuple(reply.usage))
+
+    def _end(self, ending: pb.Response | bool) -> Future[None]:
+        if not self._ending.done():
+            self._ending.set_result(ending)
+        return self._settled
+
+    async def _run(self, request: pb.ReserveRequest) -> None:
+        await fulfil(self.reserved, self._reserve(request))
+        if self.reserved.exception():
+            return
+        try:
+            ending = await asyncio.wrap_future(self._ending)
+            if self._hold.reservation.token:
+                await (self._release(ending) if isinstance(ending, bool) else self._commit(ending))
+        finally:
+            self._hold.end()
+
+    async def _reserve(self, request: pb.ReserveRequest) -> pb.ReserveResponse:
+        reply, sent = await self._ledger.reserve(request)
+        length = request.hold if request.HasField("hold") else None
+        self._hold = Hold(self._ledger, reply.reservation, length, sent)
+        return reply
+
+    async def _commit(self, response: pb.Response) -> None:
+        """Tried even after a lapse: the ledger accepts it unless the key was taken over."""
+        reservation = self._hold.reservation
+        request = pb.CommitRequest(
+            token=reservation.token,
+            response=response,
+            give_back_claims=self._hold.gives_back_claims,
+        )
+        fit_to_send(request.response)
+        try:
+            await self._ledger.finish(request, pb.CommitResponse)
+        except LedgerError as error:
+            # The caller may have gone, and would then never hear of it.
+            log.error("the work of record %s is not committed: %s", reservation.record_id, error)
+            not_committed = NotCommitted(*error.args)
+            not_committed.response = response
+            raise not_committed from None
+
+    async def _release(self, no_effect: bool) -> None:
+        reservation = self._hold.reservation
+        if not no_effect:
+            log.warning("record %s is abandoned: its work may have happened", reservation.record_id)
+        try:
+            request = pb.ReleaseRequest(token=reservation.token, no_effect=no_effect)
+            await self._ledger.finish(request, pb.ReleaseResponse)
+        except LedgerError as error:
+            # The hold lapses, which abandons the attempt.
+            log.warning("record %s could not be released: %s", reservation.record_id, error)
