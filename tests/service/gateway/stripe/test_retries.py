@@ -120,7 +120,7 @@ class Retries(unittest.TestCase):
         """Starts a command, and returns its port."""
         ports = [f"--listen={LOOPBACK}:0", f"--ops-listen={LOOPBACK}:0"]
         process = subprocess.Popen(
-            [os.environ["SEMEL_TEST_BINARY"], *arguments, *ports],
+            [os.environ["SEMEL_BINARY"], *arguments, *ports],
             env={"SEMEL_LOG": "error"},
             stdout=subprocess.PIPE,
             text=True,
