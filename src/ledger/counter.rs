@@ -1,31 +1,45 @@
 //! The stored counter of one subject, which limits, quotas and overrides share.
+//!
+//! Charges are on a lease, which is a length of time and not a date. So charges that a fast clock
+//! has dated in the future still go one window after the last of them.
 
 use std::time::Duration;
 
 use super::{Draft, Error, Stop, TOMBSTONE_LIFE, keys::Subject, stored};
 
 pub(super) fn load(draft: &mut Draft, subject: Subject) -> Result<stored::Counter, Error> {
-    Ok(draft.load(&subject.counter())?.unwrap_or_default())
+    let mut counter: stored::Counter = draft.load(&subject.counter())?.unwrap_or_default();
+    let now = draft.moment.now;
+    let is_far_ahead = |tally: &stored::Tally| tally.time.saturating_sub(now) > tally.life_millis;
+    if is_kept(&counter)
+        && counter.tallies.iter().any(is_far_ahead)
+        && draft.get(&subject.charged()).is_none()
+    {
+        counter.tallies.clear();
+    }
+    Ok(counter)
 }
 
-/// Saves it on a lease that outlasts its newest charge, unless it has claims or an override.
-///
-/// The lease is a length of time and not a date. So a counter that a fast clock has dated in the
-/// future still goes one window after its last charge.
 pub(super) fn save(
     draft: &mut Draft,
     subject: Subject,
     counter: &stored::Counter,
 ) -> Result<(), Stop> {
-    let key = subject.counter();
-    let lease = match &counter.tallies[..] {
-        _ if counter.max.is_some() || counter.claims > 0 => None,
-        [] => Some(draft.retention(TOMBSTONE_LIFE)?),
-        tallies => {
-            let life = tallies.iter().map(|tally| tally.life_millis).max().unwrap_or_default();
-            Some(draft.retention(Duration::from_millis(life))?)
-        }
-    };
-    draft.put(key, counter, lease);
+    let life = counter.tallies.iter().map(|tally| Duration::from_millis(tally.life_millis)).max();
+    if !is_kept(counter) {
+        let lease = draft.retention(life.unwrap_or(TOMBSTONE_LIFE))?;
+        draft.put(subject.counter(), counter, Some(lease));
+        return Ok(());
+    }
+    if let Some(life) = life {
+        let lease = draft.retention(life)?;
+        draft.put(subject.charged(), &(), Some(lease));
+    }
+    draft.put(subject.counter(), counter, None);
     Ok(())
+}
+
+/// Claims and overrides outlast any lease, so another key stands for such a counter's charges.
+fn is_kept(counter: &stored::Counter) -> bool {
+    counter.max.is_some() || counter.claims > 0
 }

@@ -13,6 +13,7 @@ use crate::store::LeaseId;
 const RECORD: &[u8] = b"r";
 const RESPONSE: &[u8] = b"b";
 const COUNTER: &[u8] = b"c";
+const CHARGED: &[u8] = b"l";
 const CLAIM: &[u8] = b"q";
 const EXPIRY: &[u8] = b"e";
 const OVERRIDE: &[u8] = b"o";
@@ -202,6 +203,11 @@ impl Subject {
 
     pub fn counter(self) -> Bytes {
         join(&[COUNTER, &self.0])
+    }
+
+    /// Exists for as long as the charges in a counter that has no lease do.
+    pub fn charged(self) -> Bytes {
+        join(&[CHARGED, &self.0])
     }
 
     pub fn claims(self) -> Bytes {

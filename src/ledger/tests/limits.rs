@@ -2,8 +2,8 @@ use proptest::{collection::vec, prelude::*};
 
 use super::{DAY, Ledger, START, seeded};
 use crate::{
-    ledger::{Admit, Millis},
-    proto::{AdmitRequest, AdmitResponse},
+    ledger::{Admit, Millis, SetOverride},
+    proto::{AdmitRequest, AdmitResponse, Override, SetOverrideRequest},
 };
 
 const ALGORITHMS: [&str; 3] = ["sliding", "fixed", "bucket"];
@@ -91,6 +91,24 @@ fn a_clock_that_goes_back_frees_nothing() {
         assert_eq!(ledger.admitted(3), 1, "{algorithm}");
         ledger.now += DAY;
         assert_eq!(ledger.admitted(3), 0, "{algorithm}");
+    }
+}
+
+#[test]
+fn charges_dated_a_day_ahead_go_with_their_lease_and_an_override_stays() {
+    for algorithm in ALGORITHMS {
+        let mut ledger = Ledger::new(&limit(algorithm, 3, "1m"));
+        let subject = [("scope".into(), "acme".into())].into();
+        let raised = Override { rule: "calls".into(), subject, max: Some(5) };
+        let request = SetOverrideRequest { r#override: Some(raised), ..Default::default() };
+        ledger.decide(SetOverride::new(&ledger.namespaces, request).unwrap()).unwrap();
+
+        ledger.now += DAY;
+        assert_eq!(ledger.admitted(2), 2);
+        ledger.now -= DAY;
+        assert_eq!(ledger.admitted(6), 3, "{algorithm}");
+        ledger.entries.retain(|_, entry| entry.lease.is_none());
+        assert_eq!(ledger.admitted(6), 5, "{algorithm}");
     }
 }
 
