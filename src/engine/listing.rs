@@ -67,9 +67,9 @@ impl Engine {
         let listing = ClaimsListing::new(&self.namespaces(), &request)?;
         let size = ledger::page_size(request.page_size)?;
         let mut scan = Scan::resume(listing.prefix(), &request.page_token)?;
-        let usage = self.run(listing.clone(), context).await?;
+        let (usage, now) = self.run(listing.clone(), context).await?;
         let entries = self.read_page(&mut scan, size, context).await?;
-        let (keyring, now) = (self.shared.keyring(), (self.shared.clock)());
+        let keyring = self.shared.keyring();
         let claims = entries.iter().map(|entry| listing.claim(&keyring, entry, now));
         let claims = fill(&mut scan, &entries, claims, size)?;
         Ok(proto::ListClaimsResponse { claims, usage: Some(usage), next_page_token: scan.token() })

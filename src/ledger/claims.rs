@@ -205,13 +205,14 @@ impl ClaimsListing {
 }
 
 impl Decision for ClaimsListing {
-    type Answer = proto::Usage;
+    /// The usage, and the time at which it held.
+    type Answer = (proto::Usage, Millis);
 
     fn roots(&self) -> Vec<Bytes> {
         vec![self.0.subject.counter()]
     }
 
-    fn decide(&self, draft: &mut Draft) -> Result<proto::Usage, Stop> {
-        Ok(self.0.read(draft)?.usage(&self.0.quota))
+    fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
+        Ok((self.0.read(draft)?.usage(&self.0.quota), draft.moment.arrived))
     }
 }

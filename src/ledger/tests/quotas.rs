@@ -61,7 +61,7 @@ impl Ledger {
     fn holdings(&mut self) -> (usize, BTreeSet<u32>) {
         let request = proto::ListClaimsRequest { quota: "seats".into(), ..Default::default() };
         let listing = ClaimsListing::new(&self.namespaces, &request).unwrap();
-        let used = self.decide(listing.clone()).unwrap().used;
+        let used = self.decide(listing.clone()).unwrap().0.used;
         let stored = self.read(Read::prefix(listing.prefix(), usize::MAX));
         let live = |entry| listing.claim(&Keyring::default(), entry, self.now).unwrap();
         let resources = stored.iter().filter_map(live).map(|claim| claim.resource.parse().unwrap());
