@@ -68,6 +68,8 @@ async fn items_are_answered_in_order_and_fail_alone(store: Store) {
 async fn a_second_reserve_of_one_key_never_acquires(store: Store) {
     let policy = "[namespace.default]\nhold = '10m'\naliases = { '/charges' = '/payments' }";
     let semel = Cluster::start(store, 1, policy).await;
+    // With no lease at hand the first call would wait, and the changed body meet no record yet.
+    semel.acquire(&request("earlier")).await;
     let first = request("k").attempt_id("mine");
     let (calls, expected): (Vec<_>, Vec<_>) = [
         (first.clone(), "Acquired"),

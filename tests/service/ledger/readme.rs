@@ -6,7 +6,7 @@ use tokio::process::Command;
 
 use super::vocabulary::*;
 
-on_both_stores!(the_session_prints_what_the_readme_shows);
+on_both_stores!(the_grpcurl_session_prints_what_the_readme_shows);
 
 const END_OF_STEP: &str = "--- end of step ---";
 
@@ -48,7 +48,7 @@ fn fits(shown: &str, text: &str) -> bool {
     middle.iter().try_fold(between, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
 }
 
-async fn the_session_prints_what_the_readme_shows(store: Store) {
+async fn the_grpcurl_session_prints_what_the_readme_shows(store: Store) {
     let read = |path| fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap();
     let semel = Cluster::start(store, 1, &read("examples/policies/quickstart.toml")).await;
     let steps = session(&read("README.md").replace("localhost:50051", &semel.address.to_string()));

@@ -40,7 +40,7 @@ async fn every_refusal(store: Store, settings: &str) -> Vec<(Response, Refusal, 
     let mut refusals = Vec::new();
     for request in [
         request(""),
-        request("\n"),
+        request("a\nb"),
         request("k").body("text/plain", "text"),
         request("k").json("{"),
         request("held").json("[]"),

@@ -54,7 +54,7 @@ async fn a_bad_policy_is_refused_with_its_line_column_and_cause() {
         ("retension = '1h'", 1, "retension"),
         ("hold = '2h'", 8, "1h"),
         ("fingerprint = 'sha1'", 15, "content"),
-        ("resume = 'yes'", 10, "bool"),
+        ("resume = 'yes'", 10, "true or false"),
         ("wait = 5s", 8, "quote"),
     ] {
         cluster.write_policy(&format!("# A comment.\n[namespace.default]\n{setting}\n"));

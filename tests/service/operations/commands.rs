@@ -53,7 +53,7 @@ async fn exit_codes_tell_failures_apart() {
     let run = async |line: &str| Run::of(operator(&cluster, line)).await;
     run("get --key key").await.fails(2, "--scope");
     run(&format!("resolve {id} --attempt 1")).await.fails(2, "--no-effect");
-    run("get --scop acme").await.fails(2, "--scop");
+    run("get --scop=acme").await.fails(2, "--scop");
     run("get order-1").await.fails(2, "not a record's id");
     run(&format!("get -{}", "A".repeat(id.len() - 1))).await.fails(3, "NO_RECORD");
     run("list --namespace nowhere").await.fails(2, "UNKNOWN_NAMESPACE");
