@@ -72,6 +72,19 @@ test-node: clients/node/node_modules/.package-lock.json $(if $(SEMEL_BINARY),,bu
 	@scripts/need etcd openssl
 	scripts/test-node
 
+.PHONY: go-tools lint-go test-go
+
+go-tools:
+	@scripts/need buf go protoc-gen-go protoc-gen-go-grpc google.golang.org/protobuf google.golang.org/grpc
+
+lint-go: go-tools
+	! gofmt -d examples/go/*.go | grep .
+	scripts/debian-go go vet .
+
+test-go: go-tools $(if $(SEMEL_BINARY),,build)
+	@scripts/need etcd
+	scripts/debian-go go test -count=1 -parallel=5 .
+
 .PHONY: test-chart test-helm package test-package
 
 test-chart:

@@ -1,0 +1,3 @@
+module payout
+
+go 1.19
