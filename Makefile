@@ -85,11 +85,15 @@ test-go: go-tools $(if $(SEMEL_BINARY),,build)
 	@scripts/need etcd
 	scripts/debian-go go test -count=1 -parallel=5 .
 
-.PHONY: test-chart test-helm package test-package
+.PHONY: test-chart test-helm package
 
-test-chart:
-	@scripts/need helm promtool
-	scripts/python -m pytest -q -p no:cacheprovider tests/helm/test_chart.py
+test-chart: $(BINARY) python-client
+	@scripts/need helm promtool etcd
+	scripts/pytest tests/helm/test_chart.py tests/helm/test_metrics.py
+
+package: $(if $(SEMEL_BINARY),,release)
+	@scripts/need helm
+	scripts/package
 
 .PHONY: python-client lint-python test-python
 
