@@ -199,7 +199,8 @@ impl Engine {
                 self.shared.replay_bytes.acquire_many(saved.unpacked_bytes() as u32).await;
             saved.unpack(&keyring, self.shared.store.read(Read::Key(key)).await?.first())
         };
-        timeout_at(store_deadline(context.deadline), read)
+        // Boxed, or every call's future would carry room for this rare read.
+        Box::pin(timeout_at(store_deadline(context.deadline), read))
             .await
             .unwrap_or(Err(Error::StoreUnavailable))
     }

@@ -8,21 +8,22 @@ use tracing_subscriber::{Layer, Registry, filter::filter_fn, fmt};
 
 use super::otlp::variable;
 
-pub fn layer() -> anyhow::Result<impl Layer<Registry>> {
-    let level = match variable("SEMEL_LOG") {
-        Some(level) => level.parse().context("SEMEL_LOG is not a log level")?,
-        None => LevelFilter::INFO,
-    };
+pub fn level() -> anyhow::Result<LevelFilter> {
+    let level = variable("SEMEL_LOG").map(|level| level.parse()).transpose();
+    Ok(level.context("SEMEL_LOG is not a log level")?.unwrap_or(LevelFilter::INFO))
+}
+
+pub fn layer(level: LevelFilter) -> impl Layer<Registry> {
     let lines = fmt::layer().with_writer(io::stderr);
     let lines = if io::stderr().is_terminal() {
         lines.boxed()
     } else {
         lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed()
     };
-    Ok(lines.with_filter(filter_fn(move |metadata| is_logged(metadata, level))))
+    lines.with_filter(filter_fn(move |metadata| is_logged(metadata, level)))
 }
 
-fn is_logged(metadata: &Metadata, level: LevelFilter) -> bool {
+pub fn is_logged(metadata: &Metadata, level: LevelFilter) -> bool {
     let level = match metadata.target() {
         "audit" => LevelFilter::INFO,
         own if own.starts_with("semel") => level,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use opentelemetry::{KeyValue, global, trace::TracerProvider};
 use opentelemetry_sdk::{Resource, metrics::SdkMeterProvider, trace::SdkTracerProvider};
 use tokio::{net::TcpListener, sync::watch};
-use tracing::Metadata;
+use tracing::{Metadata, Subscriber, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
 
 pub use propagation::{continue_trace, inject_trace};
@@ -52,7 +52,13 @@ pub fn init(service_name: &'static str) -> anyhow::Result<Telemetry> {
     let tracers = otlp::span_exporter()?.map(|exporter| {
         SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build()
     });
-    let traces = tracers.as_ref().map(|tracers| {
+    subscriber(logs::level()?, tracers.as_ref()).try_init()?;
+
+    Ok(Telemetry { registry, meters, tracers })
+}
+
+fn subscriber(level: LevelFilter, tracers: Option<&SdkTracerProvider>) -> impl Subscriber + use<> {
+    let traces = tracers.map(|tracers| {
         tracing_opentelemetry::layer()
             .with_tracer(tracers.tracer("semel"))
             .with_location(false)
@@ -61,9 +67,12 @@ pub fn init(service_name: &'static str) -> anyhow::Result<Telemetry> {
             .with_tracked_inactivity(false)
             .with_filter(filter_fn(is_own_span))
     });
-    tracing_subscriber::registry().with(logs::layer()?).with(traces).try_init()?;
-
-    Ok(Telemetry { registry, meters, tracers })
+    // The layers' own filters would still let every span be built, HTTP/2's for each frame too.
+    let exports = traces.is_some();
+    let wanted = filter_fn(move |metadata| {
+        logs::is_logged(metadata, level) || (exports && is_own_span(metadata))
+    });
+    tracing_subscriber::registry().with(logs::layer(level)).with(traces).with(wanted)
 }
 
 impl Telemetry {
@@ -96,4 +105,22 @@ fn resource(service_name: &'static str) -> Resource {
 /// feed back into it.
 fn is_own_span(metadata: &Metadata) -> bool {
     metadata.is_span() && metadata.target().starts_with("semel")
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing::{info_span, subscriber::with_default};
+
+    use super::*;
+
+    #[test]
+    fn only_spans_that_are_exported_are_built() {
+        let tracers = SdkTracerProvider::builder().build();
+        for tracers in [None, Some(&tracers)] {
+            with_default(subscriber(LevelFilter::DEBUG, tracers), || {
+                assert_eq!(info_span!("call").id().is_some(), tracers.is_some());
+                assert_eq!(info_span!(target: "h2", "frame").id(), None);
+            });
+        }
+    }
 }
