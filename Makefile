@@ -95,7 +95,7 @@ package: $(if $(SEMEL_BINARY),,release)
 	@scripts/need helm
 	scripts/package
 
-.PHONY: python-client lint-python test-python
+.PHONY: python-client lint-python test-python test-interop
 
 python-client:
 	rm -f dist/semel_client-*.whl
@@ -109,3 +109,8 @@ lint-python: python-client
 test-python: $(BINARY) python-client
 	@scripts/need etcd
 	scripts/pytest clients/python/tests examples/recipes
+
+test-interop: $(BINARY) python-client node-client
+	@scripts/need protoc etcd
+	cargo build --locked --example interop-racer
+	RUST_RACER=target/debug/examples/interop-racer scripts/pytest tests/interop
