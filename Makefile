@@ -85,7 +85,7 @@ test-go: go-tools $(if $(SEMEL_BINARY),,build)
 	@scripts/need etcd
 	scripts/debian-go go test -count=1 -parallel=5 .
 
-.PHONY: test-chart test-helm package
+.PHONY: test-chart test-helm package test-package
 
 test-chart: $(BINARY) python-client
 	@scripts/need helm promtool etcd
@@ -94,6 +94,10 @@ test-chart: $(BINARY) python-client
 package: $(if $(SEMEL_BINARY),,release)
 	@scripts/need helm
 	scripts/package
+
+test-package: package
+	@scripts/need protoc grpcurl
+	scripts/test-package
 
 .PHONY: python-client lint-python test-python test-interop
 
