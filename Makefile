@@ -91,6 +91,11 @@ test-chart: $(BINARY) python-client
 	@scripts/need helm promtool etcd
 	scripts/pytest tests/helm/test_chart.py tests/helm/test_metrics.py
 
+# Installs into kubectl's current context. HELM_VALUES names a values file with your image.
+test-helm: python-client
+	@scripts/need helm kubectl grpcurl openssl
+	scripts/pytest -xvvs --tb=short --durations=8 tests/helm/test_default.py tests/helm/test_secured.py
+
 package: $(if $(SEMEL_BINARY),,release)
 	@scripts/need helm
 	scripts/package

@@ -1,0 +1,116 @@
+"""Releases that take everything from Secrets: one with its own etcd, and one that borrows it."""
+
+import base64
+import hashlib
+import json
+import secrets
+
+import pytest
+from kube import Release
+from tools import Failed, run
+
+CLIENTS = '[[client]]\nname = "ci"\ntoken_sha256 = "{}"\nnamespaces = ["helm-test"]\n'
+
+
+@pytest.fixture(scope="module")
+def certify(namespace, tmp_path_factory):
+    """Makes a Secret as cert-manager would."""
+    folder = tmp_path_factory.mktemp("certificates")
+
+    def issue(name, *arguments):
+        key = ["-newkey", "rsa:2048", "-nodes", "-keyout", f"{name}.key"]
+        run("openssl", "req", "-x509", *key, "-out", f"{name}.crt", *arguments, cwd=folder)
+
+    def certify(secret, host):
+        issue(
+            "tls",
+            *("-subj", "/O=semel", "-CA", "ca.crt", "-CAkey", "ca.key"),
+            *("-addext", "basicConstraints=CA:FALSE", "-addext", f"subjectAltName=DNS:{host}"),
+            *("-addext", "extendedKeyUsage=serverAuth,clientAuth"),
+        )
+        files = {name: (folder / name).read_text() for name in ("tls.crt", "tls.key", "ca.crt")}
+        namespace.create("Secret", secret, stringData=files)
+
+    issue("ca", "-subj", "/CN=authority")
+    return certify
+
+
+@pytest.fixture(scope="module")
+def release(namespace, certify):
+    certify("tls", f"semel.{namespace.name}.svc")
+    certify("etcd-tls", f"*.semel-etcd.{namespace.name}.svc.cluster.local")
+    token = secrets.token_hex(32)
+    clients = CLIENTS.format(hashlib.sha256(token.encode()).hexdigest())
+    namespace.create("Secret", "clients", stringData={"token": token, "clients.toml": clients})
+    namespace.create("Secret", "keys", stringData={"keys.txt": secrets.token_hex(32)})
+    values = {
+        "replicas": 1,
+        "auth": {"existingSecret": "clients"},
+        "tls": {"secret": "tls", "clientCaSecret": "tls"},
+        "encryptionSecret": "keys",
+        "etcd": {"tlsSecret": "etcd-tls"},
+    }
+    release = Release(namespace, "semel", values)
+    release.apply()
+    release.settle()
+    return release
+
+
+def test_the_notes_and_helm_test_work_over_tls(release, tmp_path):
+    assert release.follow_notes(tmp_path)["outcome"] == "OUTCOME_ACQUIRED"
+    release.helm_test()
+
+
+def test_etcd_holds_no_readable_key(release):
+    values = stored(release, "/semel/")
+    assert values and b"order-1" not in values
+
+
+def test_etcd_refuses_a_client_without_a_certificate(namespace, release):
+    refusal = pytest.raises(Failed, match=r"alert (bad certificate|handshake failure)")
+    with namespace.forward("semel-etcd-0", 2379) as address, refusal:
+        run("openssl", "s_client", "-tls1_2", "-connect", address, input="")
+
+
+def test_defragmentation_works_over_tls(release):
+    assert all("Finished" in output for output in release.defragment())
+
+
+def test_an_external_etcd_with_tls_and_a_password(namespace, release, tmp_path):
+    release.apply(etcd={"tlsSecret": "etcd-tls", "networkPolicy": False})
+    for command in [
+        "role add borrower",
+        "role grant-permission borrower --prefix readwrite /borrowed/",
+        "user add borrower:letmein",
+        "user grant-role borrower borrower",
+        "user add root:toor",
+        "user grant-role root root",
+        "auth enable",
+    ]:
+        release.etcdctl(*command.split())
+    namespace.create("Secret", "user", stringData={"username": "borrower", "password": "letmein"})
+    domain = f"semel-etcd.{namespace.name}.svc.cluster.local"
+    values = {
+        "replicas": 1,
+        "auth": {"enabled": False},
+        "etcd": {"enabled": False},
+        "externalEtcd": {
+            "endpoints": [f"https://semel-etcd-{n}.{domain}:2379" for n in range(3)],
+            "prefix": "/borrowed",
+            "quota": "4Gi",
+            "caSecret": "etcd-tls",
+            "certSecret": "etcd-tls",
+            "userSecret": "user",
+        },
+    }
+    borrower = Release(namespace, "semel-borrower", values)
+    borrower.apply()
+    borrower.settle()
+    assert borrower.follow_notes(tmp_path)["outcome"] == "OUTCOME_ACQUIRED"
+    borrower.helm_test()
+    assert b"order-1" in stored(release, "/borrowed/", "--user=root:toor")
+
+
+def stored(release, prefix, *flags):
+    entries = json.loads(release.etcdctl("get", "--prefix", prefix, "-w", "json", *flags))["kvs"]
+    return b"".join(base64.b64decode(entry.get("value", "")) for entry in entries)
