@@ -83,12 +83,22 @@ impl Decision for Try {
             return Ok(self.finish(reserved, Outcome::Acquired, None, meters));
         }
 
+        // A write in doubt may have begun an attempt that a resend has since ended. To acquire
+        // again, now or after waiting, would give that attempt's token its power back.
+        let may_have_acquired = draft.moment.in_doubt && !family.is_empty();
+
         // Rows 4 to 9.
         let verdict = match &reserve.kind {
             Kind::Exempt => self.under_ceilings(Verdict::Exempt),
             Kind::Invalid(wording, _) => Verdict::Refuse(Outcome::Invalid, Refusal::new(wording)),
             Kind::Keyed(keyed) => self.meet(draft, keyed, family, &mut reserved)?,
         };
+        if may_have_acquired
+            && (matches!(verdict, Verdict::Create(..) | Verdict::TakeOver(..))
+                || (self.patient && reserved.held.is_some()))
+        {
+            return Err(Error::StoreUnavailable.into());
+        }
         let mut reach = match verdict {
             Verdict::Refuse(..) | Verdict::Replay => Reach::Request,
             Verdict::Exempt | Verdict::Create(..) | Verdict::TakeOver(..) => Reach::Work,
