@@ -47,6 +47,9 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo fmt --check --manifest-path bench/Cargo.toml
 	cargo clippy --locked --manifest-path bench/Cargo.toml --target-dir target -- -D warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cp Cargo.lock fuzz/
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 	buf lint
 	shellcheck $$(git grep -lE '^#!.*(ba)?sh$$')
 
@@ -54,6 +57,19 @@ bench: release
 	@scripts/need etcd redis-server pg_config
 	cargo run --locked --release --manifest-path bench/Cargo.toml --target-dir target -- \
 		--semel target/release/semel --out target/bench $(PARTS)
+
+.PHONY: simulate fuzz
+
+SEEDS ?= 10000
+
+simulate:
+	@scripts/need protoc
+	$(if $(SEED),SEMEL_SEED=$(SEED),SEMEL_SEEDS=$(SEEDS)) \
+		cargo test --locked --profile simulation --lib -- --nocapture the_guarantees_hold
+
+fuzz:
+	@scripts/need protoc c++
+	scripts/fuzz $(TARGETS)
 
 .PHONY: node-client lint-node test-node
 

@@ -7,7 +7,7 @@
 pub mod cli;
 
 pub mod client;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzz;
 mod gateway;

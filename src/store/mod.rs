@@ -4,6 +4,8 @@
 mod conformance;
 mod embedded;
 mod etcd;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod memory;
 mod rules;
 #[cfg(test)]
 #[path = "../../tests/service/support/etcd.rs"]

@@ -1,1 +1,74 @@
-//! Several engines over one unreliable store, checked against a model.
+//! Several engines over one unreliable store, checked against a model. See `docs/simulation.md`.
+//!
+//! A seed decides everything: one thread runs all tasks, time is tokio's paused clock, and every
+//! choice comes from one generator. Nonces stay random, but their values decide nothing.
+
+mod chaos;
+mod clients;
+mod defect;
+mod history;
+mod link;
+mod model;
+mod recovery;
+mod regressions;
+mod replica;
+mod scenario;
+mod tests;
+mod wire;
+mod world;
+
+use std::{cell::Cell, panic, sync::Once};
+
+use futures_util::future::{join, join_all};
+
+use self::{
+    defect::Defect,
+    history::History,
+    model::{Promise, Violation},
+    scenario::Scenario,
+    world::{Dice, World},
+};
+
+struct Run {
+    scenario: Scenario,
+    history: History,
+    violations: Vec<Violation>,
+}
+
+fn run(seed: u64, defect: Option<Defect>) -> Run {
+    let panics_before = panics_on_this_thread();
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_time().start_paused(true).build().unwrap();
+    let (world, recovery) = runtime.block_on(async {
+        let dice = Dice::new(seed);
+        let world = World::new(Scenario::draw(&dice), dice, defect);
+        clients::prepare(&world).await;
+        let clients =
+            (0..world.scenario.clients).map(|_| tokio::spawn(clients::run(world.clone())));
+        join(chaos::run(&world), join_all(clients)).await;
+        let recovery = recovery::check(&world).await;
+        (world, recovery)
+    });
+    let (scenario, history) = (world.scenario, world.end());
+
+    let mut violations = model::check(&scenario, &history);
+    violations.extend(recovery.err());
+    if panics_on_this_thread() > panics_before {
+        violations.push(Violation::new(Promise::Progress, "a task panicked", []));
+    }
+    Run { scenario, history, violations }
+}
+
+/// tokio swallows a task's panic, and the next crash of its replica would hide the harm.
+fn panics_on_this_thread() -> usize {
+    thread_local!(static PANICS: Cell<usize> = const { Cell::new(0) });
+    static COUNTING: Once = Once::new();
+    COUNTING.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            PANICS.set(PANICS.get() + 1);
+            report(info);
+        }));
+    });
+    PANICS.get()
+}

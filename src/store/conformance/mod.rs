@@ -16,6 +16,13 @@ macro_rules! on_every_store {
             })*
         }
 
+        mod memory {
+            $(#[tokio::test]
+            async fn $behaviour() {
+                super::$subject::$behaviour(&crate::store::memory::Memory::default()).await;
+            })*
+        }
+
         mod etcd {
             $(#[tokio::test]
             async fn $behaviour() {

@@ -1,0 +1,186 @@
+//! What clients asked and heard, and when. The model sees nothing else of the engines.
+
+use std::{fmt, ops::Range};
+
+use crate::ledger::{Error, Millis};
+
+/// Stands for a token or a record's id, which are random, by its order of first appearance.
+pub type Name = usize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Ask {
+    pub key: u32,
+    pub body: u32,
+    pub attempt_id: Option<u32>,
+    pub resume: bool,
+    pub hold: Millis,
+    pub wait: Millis,
+    pub claim: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Attempt {
+    pub key: u32,
+    pub record: Name,
+    pub number: u32,
+    pub token: Name,
+    pub fence: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Request {
+    Reserve(Ask),
+    Get { key: u32 },
+    Commit { by: Attempt, response: u32, give_back: bool },
+    Extend { by: Attempt, hold: Millis, checkpoint: Option<u32> },
+    Release { by: Attempt, no_effect: bool },
+    Admit { cost: u64 },
+    UpdateClaims { take: Option<u32>, give_back: Option<u32> },
+    ListClaims,
+    SetOverride,
+}
+
+/// Get's answers share Reserve's.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Acquired {
+        attempt: Attempt,
+        hold: Millis,
+        checkpoint: Option<u32>,
+    },
+    /// `response` is `None` if it is none that a client would commit.
+    Replayed {
+        record: Name,
+        response: Option<u32>,
+    },
+    InProgress {
+        record: Name,
+        number: u32,
+    },
+    Unresolved {
+        record: Name,
+        number: u32,
+    },
+    Conflict {
+        record: Name,
+    },
+    RateLimited,
+    QuotaExceeded,
+    /// With all that was ever charged to the limit that counts accepted work.
+    Admitted {
+        total: u64,
+    },
+    Claims {
+        resources: Vec<u32>,
+        used: u64,
+    },
+    Done,
+    Failed(Error),
+    /// The client cancelled the call, or its replica crashed.
+    Silence,
+}
+
+/// Times are true ones, counted from the start of the run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub replica: usize,
+    pub sent: Millis,
+    pub ended: Millis,
+    pub request: Request,
+    pub reply: Reply,
+    /// A write of its replica went unanswered meanwhile, so it may have done more than it says.
+    pub troubled: bool,
+}
+
+impl Call {
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.ended < other.sent
+    }
+
+    pub fn is_unanswered(&self) -> bool {
+        use Error::{LedgerFull, StoreUnavailable};
+        matches!(self.reply, Reply::Silence | Reply::Failed(StoreUnavailable | LedgerFull))
+    }
+
+    /// Whether it may have had an effect that its reply does not show, then or later.
+    pub fn is_in_doubt(&self) -> bool {
+        self.troubled || self.is_unanswered()
+    }
+
+    pub fn ask(&self) -> Option<Ask> {
+        if let Request::Reserve(ask) = self.request { Some(ask) } else { None }
+    }
+
+    pub fn acquired(&self) -> Option<Attempt> {
+        if let Reply::Acquired { attempt, .. } = self.reply { Some(attempt) } else { None }
+    }
+
+    /// The attempt whose token it carries.
+    pub fn by(&self) -> Option<Attempt> {
+        match self.request {
+            Request::Commit { by, .. } | Request::Extend { by, .. } => Some(by),
+            Request::Release { by, .. } => Some(by),
+            _ => None,
+        }
+    }
+
+    pub fn key(&self) -> Option<u32> {
+        match self.request {
+            Request::Reserve(Ask { key, .. }) | Request::Get { key } => Some(key),
+            _ => self.by().map(|attempt| attempt.key),
+        }
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { replica, sent, ended, request, reply, troubled } = self;
+        let troubled = if *troubled { " (troubled)" } else { "" };
+        write!(f, "{sent:>6}..{ended:<6} on {replica}: {request:?} -> {reply:?}{troubled}")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    Crash { replica: usize },
+    Outage { replica: usize, during: Range<Millis> },
+    StoreRestart,
+    StoreFull { until: Millis },
+    LeaseDropped,
+    Refused { replica: usize },
+    RequestLost { replica: usize },
+    ReplyLost { replica: usize },
+    Late { replica: usize, by: Millis },
+    Duplicated { replica: usize, after: Millis },
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct History {
+    /// In order of ending.
+    pub calls: Vec<Call>,
+    pub faults: Vec<(Millis, Fault)>,
+}
+
+impl History {
+    /// A lease that the store drops takes with it whatever was promised for a length of time.
+    pub fn dropped_a_lease(&self, from: Millis, to: Millis) -> bool {
+        self.faults.iter().any(|(at, it)| *it == Fault::LeaseDropped && (from..=to).contains(at))
+    }
+
+    /// When the first copy of this Reserve was sent: that one may have done the work.
+    pub fn first_sent(&self, call: &Call) -> Millis {
+        let has_copies = call.ask().is_some_and(|ask| ask.attempt_id.is_some());
+        let copies = self.calls.iter().filter(|copy| has_copies && copy.request == call.request);
+        copies.map(|copy| copy.sent).fold(call.sent, Millis::min)
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let calls = self.calls.iter().map(|call| (call.sent, call.to_string()));
+        let faults = self.faults.iter().map(|(at, fault)| (*at, format!("{at:>6} {fault:?}")));
+        let mut lines: Vec<_> = calls.chain(faults).collect();
+        lines.sort_by_key(|(at, _)| *at);
+        lines.iter().try_for_each(|(_, line)| writeln!(f, "{line}"))
+    }
+}

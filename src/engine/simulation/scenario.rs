@@ -1,0 +1,121 @@
+//! What a seed decides before the run begins. Each kind of fault is left out of many runs, or the
+//! loud ones would drown the subtle.
+
+use std::sync::LazyLock;
+
+use super::world::Dice;
+use crate::{ledger::Millis, policy::Policy};
+
+pub const SECOND: Millis = 1000;
+pub const DAY: Millis = 24 * 3600 * SECOND;
+
+/// Of committed and of abandoned records. It outlasts the latest Txn.
+pub const RETENTION: Millis = 10 * SECOND;
+pub const WINDOW: Millis = 4 * SECOND;
+pub const RATE_MAX: u64 = 10;
+pub const QUOTA_MAX: u64 = 3;
+pub const RESOURCES: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Algorithm {
+    Sliding,
+    Fixed,
+    Bucket,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Scenario {
+    pub replicas: usize,
+    pub clients: usize,
+    /// How long clients race and faults happen.
+    pub length: Millis,
+    /// The longest that a client pauses between calls.
+    pub pause: Millis,
+    /// The longest that a message to or from a healthy store takes.
+    pub latency: Millis,
+    /// The percentage of requests to the store that go wrong.
+    pub mishaps: u32,
+    /// The most that a replica's clock is ahead or behind.
+    pub skew: Millis,
+    pub tick: Millis,
+    pub max_request_bytes: usize,
+    pub crashes: bool,
+    pub outages: bool,
+    pub restarts: bool,
+    pub drops_leases: bool,
+    pub fills_up: bool,
+    pub algorithm: Algorithm,
+    pub counts_all: bool,
+    /// The rate limit's maximum is set again as an override, so its counter has no lease.
+    pub has_override: bool,
+    /// It goes on until every record must be gone.
+    pub awaits_sweep: bool,
+}
+
+impl Scenario {
+    pub fn draw(dice: &Dice) -> Self {
+        Self {
+            replicas: dice.pick(&[1, 2, 3, 3]),
+            clients: dice.pick(&[2, 4, 6]),
+            length: dice.pick(&[3, 3, 6, 6, 12, 24]) * SECOND,
+            pause: dice.pick(&[200, 800]),
+            latency: dice.pick(&[2, 10, 10, 60]),
+            mishaps: dice.pick(&[0, 2, 8, 25]),
+            skew: dice.pick(&[0, 0, 20, 500, DAY]),
+            tick: dice.pick(&[4, 12, 12, 60, 60]) * SECOND,
+            max_request_bytes: dice.pick(&[10_000, usize::MAX, usize::MAX]),
+            crashes: dice.chance(50),
+            outages: dice.chance(30),
+            restarts: dice.chance(30),
+            drops_leases: dice.chance(25),
+            fills_up: dice.chance(15),
+            algorithm: dice.pick(&[Algorithm::Sliding, Algorithm::Fixed, Algorithm::Bucket]),
+            counts_all: dice.chance(40),
+            has_override: dice.chance(25),
+            awaits_sweep: dice.chance(5),
+        }
+    }
+
+    /// Either edition must find the records that the other made.
+    pub fn policy(&self, is_second_edition: bool) -> Policy {
+        static POLICIES: LazyLock<Vec<Policy>> = LazyLock::new(|| (0..12).map(policy).collect());
+        let index = self.algorithm as usize * 4 + usize::from(self.counts_all) * 2;
+        POLICIES[index + usize::from(is_second_edition)].clone()
+    }
+}
+
+/// "total" never refuses, and so shows what was charged over the whole run.
+fn policy(index: usize) -> Policy {
+    let algorithm = ["sliding", "fixed", "bucket"][index / 4];
+    let counts = ["accepted", "all"][index / 2 % 2];
+    let (fingerprint, per) = [("content", "endpoint"), ("bytes", "scope")][index % 2];
+    let text = format!(
+        r#"
+        [namespace.default]
+        retention = "{RETENTION}ms"
+        abandoned_retention = "{RETENTION}ms"
+        fingerprint = "{fingerprint}"
+        key.per = "{per}"
+        quota.things = {{ max = {QUOTA_MAX}, per = [] }}
+        limit.total = {{ max = 1000000, window = "30d", routes = ["POST /limited"] }}
+
+        [namespace.default.limit.rate]
+        max = {RATE_MAX}
+        window = "{WINDOW}ms"
+        algorithm = "{algorithm}"
+        counts = "{counts}"
+        routes = ["POST /limited"]
+        "#
+    );
+    Policy::parse(&text).unwrap()
+}
+
+/// The other keys share no counter, and so make batches of many groups.
+pub fn is_limited(key: u32) -> bool {
+    key.is_multiple_of(2)
+}
+
+/// When any claim on a resource ends, counted from the start of the run.
+pub fn expiry(resource: u32) -> Option<Millis> {
+    (resource % 2 == 1).then_some(Millis::from(resource) * 2 * SECOND)
+}
