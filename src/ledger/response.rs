@@ -99,7 +99,10 @@ impl Saved {
         apart: Option<&Entry>,
     ) -> Result<proto::Response, Error> {
         let response = match apart {
-            Some(entry) => keyring.decode(entry)?,
+            // Protobuf reads a value that was cut short as one with fewer fields.
+            Some(entry) => Some(keyring.decode::<stored::Response>(entry)?)
+                .filter(|apart| apart.length == self.response.length)
+                .ok_or(DAMAGED)?,
             // It expired or was redacted since its record was read, which the next try will find.
             None if self.response.apart => return Err(Error::StoreUnavailable),
             None => self.response,
