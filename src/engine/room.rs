@@ -26,7 +26,7 @@ pub async fn watch(shared: Arc<Shared>, full_at: f64) {
             Ok(_) => {
                 last_answer = Some(Instant::now());
                 match shared.store.room().await {
-                    Ok(room) => note_room(&shared, room, full_at),
+                    Ok(room) => note_room(&shared, room, full_at).await,
                     Err(error) => tracing::debug!(%error, "the store's size is unknown"),
                 }
                 shared.ready.send_if_modified(|ready| !std::mem::replace(ready, true));
@@ -45,7 +45,7 @@ pub async fn watch(shared: Arc<Shared>, full_at: f64) {
     }
 }
 
-fn note_room(shared: &Shared, room: Room, full_at: f64) {
+async fn note_room(shared: &Shared, room: Room, full_at: f64) {
     shared.metrics.measured(room);
     let Room { used, quota, exhausted } = room;
     let is_full = exhausted || quota.is_some_and(|quota| used as f64 >= quota as f64 * full_at);
@@ -54,6 +54,9 @@ fn note_room(shared: &Shared, room: Room, full_at: f64) {
             tracing::error!(used, quota, exhausted, "the store is full: refusing new keys")
         }
         (true, false) => tracing::info!(used, quota, "the store has room: accepting new keys"),
+        // etcd measures itself only as it writes, and refusing new keys may have ended all writes.
+        // A lease is one that leaves no history.
+        (true, true) if !exhausted => drop(shared.store.grant(1).await),
         _ => {}
     }
 }
