@@ -31,8 +31,19 @@ test-grpcurl:
 	$(SERVICE_TESTS) grpcurl
 
 test-faults:
-	@scripts/need protoc etcd etcdctl
-	$(SERVICE_TESTS) --ignored --nocapture faults::
+	@scripts/need protoc etcd
+	$(SERVICE_TESTS) --ignored --nocapture faults:: --skip figures:: --skip formats::
+
+.PHONY: measure-faults fixtures
+
+measure-faults: release
+	@scripts/need etcd
+	SEMEL_TEST_BINARY=$(CURDIR)/target/release/semel cargo test --locked --test service -- \
+		--test-threads=1 --ignored --nocapture faults::figures::
+
+fixtures:
+	@scripts/need protoc etcd faketime
+	$(SERVICE_TESTS) --ignored faults::formats::
 
 demo: $(BINARY)
 	@scripts/need curl

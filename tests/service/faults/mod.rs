@@ -1,1 +1,21 @@
-//! Crashes, partitions, wrong clocks, overload and a full store.
+//! Crashes, partitions, wrong clocks, overload and a full store. See `docs/faults.md`.
+
+mod clocks;
+mod doubt;
+mod failover;
+mod figures;
+mod formats;
+mod history;
+mod interposer;
+mod neighbours;
+mod network;
+mod overload;
+mod room;
+mod site;
+mod sweeper;
+mod unreadable;
+
+/// Reaches etcd behind the replicas' backs.
+async fn operator(etcd: &crate::support::Etcd) -> etcd_client::Client {
+    etcd_client::Client::connect(etcd.urls(), None).await.unwrap()
+}

@@ -1,20 +1,20 @@
-//! The calls that only tests of the ledger's own rules make.
+//! The calls that only tests of the ledger's rules, and of faults, make.
 
 use std::collections::BTreeMap;
 
 use super::vocabulary::*;
 
 impl Replica {
-    pub(super) async fn try_admit(&self, call: &AdmitRequest) -> Result<AdmitResponse, Status> {
+    pub async fn try_admit(&self, call: &AdmitRequest) -> Result<AdmitResponse, Status> {
         patiently(|| async { self.ledger().admit(call.clone()).await }).await
     }
 
-    pub(super) async fn admit(&self, call: &AdmitRequest) -> AdmitResponse {
+    pub async fn admit(&self, call: &AdmitRequest) -> AdmitResponse {
         self.try_admit(call).await.expect("Admit answers")
     }
 
     /// Sends the call so many times, and counts those admitted.
-    pub(super) async fn admitted_of(&self, times: usize, call: &AdmitRequest) -> usize {
+    pub async fn admitted_of(&self, times: usize, call: &AdmitRequest) -> usize {
         let mut admitted = 0;
         for _ in 0..times {
             admitted += usize::from(self.admit(call).await.admitted);
@@ -23,31 +23,28 @@ impl Replica {
     }
 
     /// Where a limit stands for the subject of [`admit`].
-    pub(super) async fn usage(&self, limit: &str) -> Usage {
+    pub async fn usage(&self, limit: &str) -> Usage {
         let reply = self.admit(&AdmitRequest { cost: Some(0), ..admit() }).await;
         usage_of(&reply.usage, limit).clone()
     }
 
-    pub(super) async fn try_update(
+    pub async fn try_update(
         &self,
         call: UpdateClaimsRequest,
     ) -> Result<UpdateClaimsResponse, Status> {
         patiently(|| async { self.ledger().update_claims(call.clone()).await }).await
     }
 
-    pub(super) async fn update(&self, call: UpdateClaimsRequest) -> UpdateClaimsResponse {
+    pub async fn update(&self, call: UpdateClaimsRequest) -> UpdateClaimsResponse {
         self.try_update(call).await.expect("UpdateClaims answers")
     }
 
-    pub(super) async fn list_claims(
-        &self,
-        call: ListClaimsRequest,
-    ) -> Result<ListClaimsResponse, Status> {
+    pub async fn list_claims(&self, call: ListClaimsRequest) -> Result<ListClaimsResponse, Status> {
         patiently(|| async { self.admin().list_claims(call.clone()).await }).await
     }
 
     /// Every claim of a subject, in order of resource, once the counter is seen to agree.
-    pub(super) async fn claims(&self, owner: &Owner, quota: &str) -> Vec<Claim> {
+    pub async fn claims(&self, owner: &Owner, quota: &str) -> Vec<Claim> {
         let mut page = self.list_claims(owner.listing(quota)).await.unwrap();
         assert_eq!(page.next_page_token, "");
         assert_eq!(page.usage.unwrap().used, page.claims.len() as u64, "{:?}", page.claims);
@@ -55,11 +52,11 @@ impl Replica {
         page.claims
     }
 
-    pub(super) async fn resources(&self, owner: &Owner, quota: &str) -> Vec<String> {
+    pub async fn resources(&self, owner: &Owner, quota: &str) -> Vec<String> {
         self.claims(owner, quota).await.into_iter().map(|claim| claim.resource).collect()
     }
 
-    pub(super) async fn set_override(
+    pub async fn set_override(
         &self,
         namespace: &str,
         rule: &str,
@@ -72,7 +69,7 @@ impl Replica {
         Ok(reply.usage.expect("SetOverride has the usage"))
     }
 
-    pub(super) async fn batch(
+    pub async fn batch(
         &self,
         calls: impl IntoIterator<Item = batch_request::item::Call>,
     ) -> Result<Vec<batch_response::item::Result>, Status> {
@@ -83,7 +80,7 @@ impl Replica {
     }
 
     /// One batch of Reserves. An item that was UNAVAILABLE is sent again alone.
-    pub(super) async fn reserve_all(
+    pub async fn reserve_all(
         &self,
         requests: impl IntoIterator<Item = ReserveRequest>,
     ) -> Vec<ReserveResponse> {
@@ -108,17 +105,17 @@ impl Replica {
         replies
     }
 
-    pub(super) async fn state(&self, request: &ReserveRequest) -> State {
+    pub async fn state(&self, request: &ReserveRequest) -> State {
         self.get(request).await.expect("a record").state()
     }
 
     /// Waits for the hold on this key to lapse.
-    pub(super) async fn lapse(&self, request: &ReserveRequest) {
+    pub async fn lapse(&self, request: &ReserveRequest) {
         eventually("the hold lapses", async || self.state(request).await == State::Abandoned).await;
     }
 
     /// Acquires the key and releases it with its effect unknown.
-    pub(super) async fn abandon(&self, request: &ReserveRequest) -> Reservation {
+    pub async fn abandon(&self, request: &ReserveRequest) -> Reservation {
         let reservation = self.acquire(request).await;
         self.release(&reservation.token, false).await.unwrap();
         reservation

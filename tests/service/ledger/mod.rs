@@ -27,5 +27,5 @@ mod serving;
 mod sizes;
 mod start_up;
 mod stric;
-mod vocabulary;
+pub mod vocabulary;
 mod waiting;

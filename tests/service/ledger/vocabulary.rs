@@ -1,4 +1,4 @@
-//! What the tests in this folder are written in.
+//! What the tests in this folder, and those of faults, are written in.
 
 pub use std::time::{Duration, Instant, SystemTime};
 use std::{collections::BTreeMap, fmt::Debug};
@@ -27,6 +27,8 @@ pub fn assert_fails(result: Result<impl Debug, Status>, expected: ErrorReason) {
         ErrorReason::NoRecord => Code::NotFound,
         ErrorReason::ReservationLost | ErrorReason::AlreadyCommitted => Code::FailedPrecondition,
         ErrorReason::StoreUnavailable => Code::Unavailable,
+        ErrorReason::LedgerFull => Code::ResourceExhausted,
+        ErrorReason::UnreadableRecord => Code::DataLoss,
         other => panic!("no test here expects {other:?}"),
     };
     let status = result.expect_err("the call fails");

@@ -6,7 +6,7 @@ mod collector;
 mod commands;
 mod doctor;
 mod encryption;
-mod fixtures;
+pub mod fixtures;
 mod lifecycle;
 mod overload;
 mod reload;

@@ -3,6 +3,7 @@
 use std::{fs, ops::Deref, path::PathBuf};
 
 use tempfile::TempDir;
+use tonic::transport::Channel;
 
 use super::{Etcd, Launch, Replica};
 
@@ -42,11 +43,15 @@ impl Cluster {
 
     /// `semel serve` with this cluster's store and policy.
     pub fn serve(&self) -> Launch {
-        let launch = Launch::new("serve").flag("--policy", self.policy_file());
         match &self.etcd {
-            Some(etcd) => launch.flag("--etcd", etcd.urls().join(",")),
-            None => launch.flag("--data-dir", self.folder.path().join("data")),
+            Some(etcd) => self.serve_through(&etcd.urls()),
+            None => self.serve_policy().flag("--data-dir", self.data_dir()),
         }
+    }
+
+    /// Like [`Self::serve`], reaching etcd at other URLs, such as a proxy's.
+    pub fn serve_through(&self, urls: &[String]) -> Launch {
+        self.serve_policy().flag("--etcd", urls.join(","))
     }
 
     /// Starts one more replica, usually from [`Self::serve`] with more flags.
@@ -57,6 +62,10 @@ impl Cluster {
     /// Wraps around, so that a test of several replicas runs on the embedded store too.
     pub fn replica(&self, index: usize) -> &Replica {
         &self.replicas[index % self.replicas.len()]
+    }
+
+    pub fn channels(&self) -> Vec<Channel> {
+        self.replicas.iter().map(Replica::channel).collect()
     }
 
     pub fn etcd(&self) -> &Etcd {
@@ -72,6 +81,15 @@ impl Cluster {
 
     pub fn policy_file(&self) -> PathBuf {
         self.folder.path().join("policy.toml")
+    }
+
+    /// The embedded store's folder.
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    fn serve_policy(&self) -> Launch {
+        Launch::new("serve").flag("--policy", self.policy_file())
     }
 }
 

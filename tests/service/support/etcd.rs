@@ -25,6 +25,8 @@ pub struct Etcd {
 struct Member {
     client_url: String,
     peer_url: String,
+    /// Where the other members look for `peer_url`.
+    advertised_url: String,
     /// Plain HTTP even where clients use TLS.
     metrics_port: u16,
     process: Mutex<Process>,
@@ -46,8 +48,7 @@ impl Etcd {
     /// the URLs are `https`.
     pub fn start_with(members: usize, extra_flags: &[&str]) -> Self {
         let etcd = Self::stopped(members, extra_flags);
-        (0..members).for_each(|member| etcd.spawn(member));
-        (0..members).for_each(|member| etcd.await_page(member, "/health", r#""health":"true""#));
+        etcd.restart_all();
         etcd
     }
 
@@ -55,17 +56,27 @@ impl Etcd {
     pub fn stopped(members: usize, extra_flags: &[&str]) -> Self {
         let tls = extra_flags.iter().any(|flag| flag.starts_with("--cert-file"));
         let scheme = if tls { "https" } else { "http" };
-        let member = |_| Member {
-            client_url: format!("{scheme}://127.0.0.1:{}", free_port()),
-            peer_url: format!("http://127.0.0.1:{}", free_port()),
-            metrics_port: free_port(),
-            process: Mutex::default(),
+        let member = |_| {
+            let peer_url = format!("http://127.0.0.1:{}", free_port());
+            Member {
+                client_url: format!("{scheme}://127.0.0.1:{}", free_port()),
+                advertised_url: peer_url.clone(),
+                peer_url,
+                metrics_port: free_port(),
+                process: Mutex::default(),
+            }
         };
         Self {
             members: (0..members).map(member).collect(),
             extra_flags: extra_flags.iter().map(|flag| flag.to_string()).collect(),
             dir: tempfile::Builder::new().prefix("semel-etcd-").tempdir().unwrap(),
         }
+    }
+
+    /// Has the others reach this member through a proxy, which is given its own peer URL. Call it
+    /// before any member has run.
+    pub fn put_behind(&mut self, member: usize, proxy: impl FnOnce(&str) -> String) {
+        self.members[member].advertised_url = proxy(&self.members[member].peer_url);
     }
 
     pub fn urls(&self) -> Vec<String> {
@@ -90,6 +101,14 @@ impl Etcd {
         }
     }
 
+    /// Kills the members that run, starts them all, and waits until every one serves.
+    pub fn restart_all(&self) {
+        let members = || 0..self.members.len();
+        members().for_each(|member| self.kill(member));
+        members().for_each(|member| self.spawn(member));
+        members().for_each(|member| self.await_page(member, "/health", r#""health":"true""#));
+    }
+
     /// Sends SIGSTOP: connections stay open, and nothing answers.
     pub fn freeze(&self, member: usize) {
         self.signal(member, Signal::STOP);
@@ -103,15 +122,18 @@ impl Etcd {
     pub fn leader(&self) -> usize {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            let leads = |member: &usize| {
-                self.page(*member, "/metrics").contains("\netcd_server_is_leader 1")
-            };
-            if let [leader] = self.running().filter(leads).collect::<Vec<_>>()[..] {
+            let leaders: Vec<_> = self.running().filter(|member| self.leads(*member)).collect();
+            if let [leader] = leaders[..] {
                 return leader;
             }
             assert!(Instant::now() < deadline, "etcd elected no leader");
             sleep(Duration::from_millis(50));
         }
+    }
+
+    /// Whether this member says that it leads.
+    pub fn leads(&self, member: usize) -> bool {
+        self.page(member, "/metrics").contains("\netcd_server_is_leader 1")
     }
 
     fn process(&self, member: usize) -> MutexGuard<'_, Process> {
@@ -142,16 +164,18 @@ impl Etcd {
     }
 
     fn spawn(&self, member: usize) {
-        let Member { client_url, peer_url, metrics_port, .. } = &self.members[member];
+        let Member { client_url, peer_url, advertised_url, metrics_port, .. } =
+            &self.members[member];
         let peers = self.members.iter().enumerate();
-        let peers: Vec<_> = peers.map(|(n, peer)| format!("m{n}={}", peer.peer_url)).collect();
+        let peers: Vec<_> =
+            peers.map(|(n, peer)| format!("m{n}={}", peer.advertised_url)).collect();
         let log = File::options().create(true).append(true).open(self.log_path(member)).unwrap();
         let program = std::env::var_os("SEMEL_TEST_ETCD").unwrap_or_else(|| "etcd".into());
         let child = Command::new(&program)
             .args(["--name", &format!("m{member}"), "--data-dir"])
             .arg(self.dir.path().join(format!("m{member}")))
             .args(["--listen-client-urls", client_url, "--advertise-client-urls", client_url])
-            .args(["--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", peer_url])
+            .args(["--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", advertised_url])
             .args(["--listen-metrics-urls", &format!("http://127.0.0.1:{metrics_port}")])
             .args(["--initial-cluster", &peers.join(",")])
             .args(&self.extra_flags)

@@ -13,7 +13,7 @@ pub use cluster::{Cluster, Store};
 pub use etcd::{Etcd, free_port};
 pub use process::{Launch, Process};
 pub use replica::Replica;
-pub use requests::{BuildReserve, admit, claim, pairs, request, response, seconds};
+pub use requests::{BuildReserve, admit, claim, noise, pairs, request, response, seconds};
 pub use waiting::{PATIENCE, eventually};
 
 /// Gives each `async fn behaviour(store: Store)` the tests `behaviour::etcd` and

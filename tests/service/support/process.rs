@@ -1,4 +1,4 @@
-//! Runs the `semel` binary.
+//! Runs the `semel` binary: the one built with the tests, or `SEMEL_TEST_BINARY`.
 
 use std::{
     env,
@@ -18,11 +18,12 @@ use super::eventually;
 pub struct Launch {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
+    shell_script: Option<String>,
 }
 
 impl Launch {
     pub fn new(subcommand: &str) -> Self {
-        Self { args: vec![subcommand.into()], env: Vec::new() }
+        Self { args: vec![subcommand.into()], env: Vec::new(), shell_script: None }
     }
 
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
@@ -39,9 +40,33 @@ impl Launch {
         self
     }
 
+    /// Sets the time of day, in libfaketime's words: `+1d`, or `@2026-01-01 12:00:00` in UTC.
+    pub fn clock(self, time: &str) -> Self {
+        // `faketime` itself would stay as the parent, and signals would miss the process.
+        let library = Command::new("faketime")
+            .args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])
+            .output()
+            .expect("faketime is installed (`apt-get install faketime`)");
+        self.env("LD_PRELOAD", str::from_utf8(&library.stdout).unwrap().trim())
+            .env("FAKETIME", time)
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+            .env("TZ", "UTC")
+    }
+
+    /// Has the process inherit what a shell script sets, such as limits.
+    pub fn after_shell(self, script: &str) -> Self {
+        Self { shell_script: Some(format!(r#"{script}; exec "$0" "$@""#)), ..self }
+    }
+
     /// Starts the process, without the settings of whoever runs the tests.
     pub fn spawn(&self) -> Process {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_semel"));
+        let program = env::var_os("SEMEL_TEST_BINARY");
+        let program = program.unwrap_or(env!("CARGO_BIN_EXE_semel").into());
+        let mut command = Command::new(&program);
+        if let Some(script) = &self.shell_script {
+            command = Command::new("sh");
+            command.args(["-c", script]).arg(program);
+        }
         for (name, _) in env::vars_os() {
             let text = name.to_string_lossy();
             if text.starts_with("SEMEL_") || text.starts_with("OTEL_") || text == "RUST_LOG" {

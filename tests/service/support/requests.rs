@@ -1,6 +1,6 @@
 //! Short ways to write the API's messages.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter::successors};
 
 use bytes::Bytes;
 use semel::proto::{AdmitRequest, Claim, Key, Payload, ReserveRequest, Response, payload::Content};
@@ -25,6 +25,12 @@ pub fn admit() -> AdmitRequest {
 /// Status 201 with this body.
 pub fn response(body: impl AsRef<[u8]>) -> Response {
     Response { status: 201, body: Bytes::copy_from_slice(body.as_ref()), ..Response::default() }
+}
+
+/// Bytes that do not compress, always the same for one seed.
+pub fn noise(seed: u64, length: usize) -> Vec<u8> {
+    let next = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
+    successors(Some(seed), next).map(|state| (state >> 56) as u8).take(length).collect()
 }
 
 pub fn claim(quota: &str, resource: &str) -> Claim {

@@ -1,0 +1,129 @@
+//! Opens the stores that each version wrote. See `tests/fixtures/README.md`.
+
+mod contents;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use etcd_client::{GetOptions, LeaseGrantOptions, PutOptions};
+
+use self::contents::{POLICY, Tokens};
+use super::operator;
+use crate::ledger::vocabulary::*;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+/// Limits and claims count by the time of day, so the replicas' clocks are set.
+const WRITTEN: &str = "@2026-01-01 12:00:00";
+const OPENED: &str = "@2026-01-01 12:10:00";
+const ENCRYPTION_KEY: [u8; 32] = [7; 32];
+
+on_both_stores!(what_each_version_wrote_still_reads);
+
+async fn what_each_version_wrote_still_reads(store: Store) {
+    let folders = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
+    let versions: Vec<_> = folders.filter(|path| path.is_dir()).collect();
+    assert!(!versions.is_empty());
+    for version in versions {
+        println!("opening {}", version.display());
+        let mut semel = empty(store);
+        let (data, tokens) = files(&version, store);
+        load(&semel, store, &fs::read(data).unwrap()).await;
+        semel.add(encrypting(&semel).clock(OPENED)).await;
+        let tokens: BTreeMap<String, Tokens> =
+            serde_json::from_slice(&fs::read(tokens).unwrap()).unwrap();
+        for scope in ["plain", "sealed"] {
+            contents::check(&semel, scope, &tokens[scope]).await;
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "adds to tests/fixtures: make fixtures"]
+async fn write_this_versions_fixtures() {
+    let version = Path::new(FIXTURES).join(env!("CARGO_PKG_VERSION"));
+    fs::create_dir(&version).expect("a version's fixtures are written once");
+    for store in [Store::Etcd, Store::Embedded] {
+        let mut semel = empty(store);
+        semel.add(semel.serve().clock(WRITTEN)).await;
+        let plain = contents::write(&semel, "plain").await;
+        if store == Store::Embedded {
+            settle_the_journal(&semel).await;
+        }
+        semel.replicas.clear();
+        semel.add(encrypting(&semel).clock(WRITTEN)).await;
+        let tokens =
+            BTreeMap::from([("plain", plain), ("sealed", contents::write(&semel, "sealed").await)]);
+        // By SIGKILL, so that opening the embedded store includes its recovery.
+        semel.replicas.clear();
+
+        let (data_file, tokens_file) = files(&version, store);
+        fs::write(data_file, dump(&semel, store).await).unwrap();
+        fs::write(tokens_file, serde_json::to_string_pretty(&tokens).unwrap() + "\n").unwrap();
+    }
+}
+
+fn empty(store: Store) -> Cluster {
+    Cluster::without_replicas((store == Store::Etcd).then(Etcd::start), POLICY)
+}
+
+fn encrypting(cluster: &Cluster) -> Launch {
+    let keys = cluster.policy_file().with_file_name("keys");
+    fs::write(&keys, BASE64_STANDARD.encode(ENCRYPTION_KEY)).unwrap();
+    cluster.serve().flag("--encryption-keys", keys)
+}
+
+/// The store's contents, and the tokens that were handed out for them.
+fn files(version: &Path, store: Store) -> (PathBuf, PathBuf) {
+    match store {
+        Store::Etcd => (version.join("etcd.txt"), version.join("etcd-tokens.json")),
+        Store::Embedded => {
+            (version.join("embedded.redb.zst"), version.join("embedded-tokens.json"))
+        }
+    }
+}
+
+/// Writes enough zeros to move what came before from the journal to the table.
+async fn settle_the_journal(semel: &Replica) {
+    let token = semel.acquire(&request("filler")).await.token;
+    for step in 0..300 {
+        semel.extend(saving(&token, step, &"\0".repeat(64 << 10))).await.unwrap();
+    }
+    semel.commit(&token, Response::default()).await.unwrap();
+}
+
+async fn dump(cluster: &Cluster, store: Store) -> Vec<u8> {
+    if store == Store::Embedded {
+        let file = fs::File::open(cluster.data_dir().join("ledger.redb")).unwrap();
+        return zstd::encode_all(file, 19).unwrap();
+    }
+    let everything = Some(GetOptions::new().with_all_keys());
+    let entries = operator(cluster.etcd()).await.get("", everything).await.unwrap().take_kvs();
+    let lines = entries.iter().map(|entry| {
+        let (key, value) = (hex::encode(entry.key()), BASE64_STANDARD.encode(entry.value()));
+        format!("{key},{},{value}\n", entry.lease())
+    });
+    lines.collect::<String>().into()
+}
+
+async fn load(cluster: &Cluster, store: Store, dump: &[u8]) {
+    if store == Store::Embedded {
+        fs::create_dir(cluster.data_dir()).unwrap();
+        let file = zstd::decode_all(dump).unwrap();
+        return fs::write(cluster.data_dir().join("ledger.redb"), file).unwrap();
+    }
+    let (mut etcd, mut leases) = (operator(cluster.etcd()).await, vec![0]);
+    for line in str::from_utf8(dump).unwrap().lines() {
+        let [key, lease, value] = line.split(',').collect::<Vec<_>>().try_into().unwrap();
+        let lease = lease.parse().unwrap();
+        if !leases.contains(&lease) {
+            leases.push(lease);
+            etcd.lease_grant(3600, Some(LeaseGrantOptions::new().with_id(lease))).await.unwrap();
+        }
+        let (key, value) = (hex::decode(key).unwrap(), BASE64_STANDARD.decode(value).unwrap());
+        etcd.put(key, value, Some(PutOptions::new().with_lease(lease))).await.unwrap();
+    }
+}

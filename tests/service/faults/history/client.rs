@@ -1,0 +1,125 @@
+//! One of the racing clients. It stalls, gives up, hangs up and reuses stale tokens.
+
+use std::{collections::HashSet, iter::repeat_with, sync::Arc, time::Duration};
+
+use futures_util::future::{join, join_all};
+use rand::{random, random_bool, random_range};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    operation::{Answer, Call, Finish, Key, Operation, PACES, Reserve, Token, tenant_of},
+    recorder::Recorder,
+};
+
+/// Long enough for a hold to lapse and be taken over.
+const LONGEST_STALL: Duration = Duration::from_secs(7);
+/// Longer than a replica waits for the store.
+const PATIENCE: Duration = Duration::from_secs(8);
+const LARGEST_ROUND: usize = 128;
+
+pub struct Client {
+    recorder: Arc<Recorder>,
+    replica: usize,
+    /// Calls that follow from earlier answers, each with its time.
+    plans: Vec<(Instant, Call)>,
+}
+
+impl Client {
+    pub async fn run(recorder: Arc<Recorder>, replica: usize) {
+        let mut client = Self { recorder, replica, plans: Vec::new() };
+        while !client.recorder.is_stopped() {
+            let operations = client.round().await;
+            let has_failed = operations.iter().any(|it| it.answer == Answer::Unknown);
+            operations.into_iter().for_each(|operation| client.follow_up(operation));
+            if has_failed || random_bool(0.01) {
+                client.replica += random_range(1..=2);
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+
+    /// Sends a few calls alone, and at the same time a Batch.
+    async fn round(&mut self) -> Vec<Operation> {
+        let (size, now) = (random_range(1..=LARGEST_ROUND), Instant::now());
+        let due = self.plans.extract_if(.., |(time, _)| *time <= now);
+        let mut calls: Vec<_> = due.map(|(_, call)| call).collect();
+        calls.extend(repeat_with(|| self.reserve()).take(size.saturating_sub(calls.len())));
+        // A second Reserve of one key in a Batch has rules of its own.
+        let mut reserved = HashSet::new();
+        calls.retain(|call| !matches!(call, Call::Reserve(key, _) if !reserved.insert(*key)));
+
+        let (mut batch, mut alone): (Vec<_>, Vec<_>) = calls
+            .into_iter()
+            .partition(|call| matches!(call, Call::Reserve(..) | Call::Finish(..)));
+        if !batch.is_empty() {
+            alone.push(batch.swap_remove(random_range(0..batch.len())));
+        }
+        alone.push(self.other_call());
+
+        let hangs_up = random_bool(0.01);
+        let patience = if hangs_up { Duration::from_millis(random_range(0..30)) } else { PATIENCE };
+        let alone = alone.into_iter().map(|call| self.recorder.send(self.replica, call, patience));
+        let batch = self.recorder.send_batch(self.replica, batch, patience);
+        let (alone, batch) = join(join_all(alone), batch).await;
+        [alone, batch].concat()
+    }
+
+    fn reserve(&self) -> Call {
+        let (body, resume, metered) =
+            (random_bool(0.05).into(), random_bool(0.6), random_bool(0.3));
+        Call::Reserve(self.key(), Reserve { attempt_id: random(), body, resume, metered })
+    }
+
+    fn other_call(&self) -> Call {
+        let key = self.key();
+        match random_range(0..6) {
+            0 => Call::Get(key),
+            1 => Call::Admit(tenant_of(key)),
+            2 => Call::Take(tenant_of(key), random()),
+            _ => Call::Pace(PACES[random_range(0..PACES.len())]),
+        }
+    }
+
+    /// A key's age is spread evenly over its orders of magnitude: new keys are raced for, and old
+    /// ones are met again after their holds have lapsed.
+    fn key(&self) -> Key {
+        let newest = self.recorder.newest_key();
+        let age = f64::from(newest.min(2048) + 1).powf(random()) - 1.;
+        newest - age as Key
+    }
+
+    fn follow_up(&mut self, Operation { call, answer, .. }: Operation) {
+        match (call, answer) {
+            (call @ (Call::Reserve(..) | Call::Finish(..)), Answer::Unknown) => {
+                if random_bool(0.8) {
+                    self.plan(call, 0.);
+                }
+            }
+            (Call::Reserve(key, _), Answer::Acquired { token, .. })
+            | (Call::Finish(key, token, Finish::Extend), Answer::Done) => {
+                self.plan(finish(key, token), 0.3);
+            }
+            (Call::Finish(key, token, _), _) if random_bool(0.2) => {
+                self.plan(finish(key, token), 0.5);
+            }
+            (Call::Take(tenant, resource), Answer::Done) if random_bool(0.8) => {
+                self.plan(Call::GiveBack(tenant, resource), 0.3);
+            }
+            _ => {}
+        }
+    }
+
+    fn plan(&mut self, call: Call, chance_of_stall: f64) {
+        let stall = if random_bool(chance_of_stall) { random() } else { 0. };
+        self.plans.push((Instant::now() + LONGEST_STALL.mul_f64(stall), call));
+    }
+}
+
+fn finish(key: Key, token: Token) -> Call {
+    let finish = match random_range(0..100) {
+        0..35 => Finish::Commit { response: random() },
+        35..50 => Finish::Extend,
+        _ => Finish::Release { no_effect: random() },
+    };
+    Call::Finish(key, token, finish)
+}

@@ -1,0 +1,60 @@
+//! The bounds inside a replica. `operations::overload` has those on calls in transit.
+
+use batch_request::item::Call;
+use batch_response::item::Result as Answer;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+
+use crate::ledger::vocabulary::*;
+
+/// A long path makes a call take five times the least room, so fewer are needed.
+fn heavy(key: &str) -> ReserveRequest {
+    request(key).route(&format!("POST /{}", "x".repeat(8000)))
+}
+
+fn is_overloaded(answer: &Answer) -> bool {
+    matches!(answer, Answer::Failure(failure) if failure.reason() == ErrorReason::Overloaded)
+}
+
+#[tokio::test]
+async fn a_full_queue_refuses_new_reserves_and_still_takes_commits() {
+    let semel = Cluster::start(Store::Etcd, 1, PLAIN).await;
+    let token = semel.acquire(&request("held")).await.token;
+    let commit = Call::Commit(CommitRequest { token: token.clone(), ..Default::default() });
+    let flood = async |batch: usize| {
+        let keys: Vec<_> = (0..300).map(|item| heavy(&format!("{batch}-{item}"))).collect();
+        let calls = keys.iter().cloned().map(Call::Reserve).chain([commit.clone()]);
+        let mut answers = semel.batch(calls).await.unwrap();
+        assert!(!is_overloaded(&answers.pop().unwrap()), "a Commit was refused");
+        keys.into_iter().zip(answers).rfind(|(_, answer)| is_overloaded(answer))
+    };
+
+    semel.etcd().freeze(0);
+    let (mut batches, mut refused) = (0.., None);
+    // On a slow machine the first calls may time out before the last arrive.
+    eventually("the queue is full", async || {
+        let floods = join_all(batches.by_ref().take(10).map(flood)).await;
+        refused = floods.into_iter().flatten().next();
+        refused.is_some()
+    })
+    .await;
+
+    semel.etcd().thaw(0);
+    assert_eq!(semel.acquire(&refused.unwrap().0).await.attempt, 1, "nothing was applied");
+    semel.commit(&token, Response::default()).await.unwrap();
+}
+
+#[tokio::test]
+async fn only_so_many_duplicates_wait_and_their_holder_can_still_commit() {
+    let semel = Cluster::start(Store::Embedded, 1, PLAIN).await;
+    let token = semel.acquire(&heavy("k")).await.token;
+    let wait = |_| async { semel.ledger().reserve(heavy("k").wait_seconds(60)).await };
+    let mut waiters: FuturesUnordered<_> = (0..450).map(wait).collect();
+    let mut next = async || waiters.next().await.map(|reply| reply.map_err(|it| reason(&it)));
+    // A stalled machine can make some time out instead.
+    while next().await.expect("none was refused").err() != Some(ErrorReason::Overloaded) {}
+
+    semel.commit(&token, response("paid")).await.unwrap();
+    let replies: Vec<_> = waiters.collect().await;
+    let replies: Vec<_> = replies.iter().flatten().collect();
+    assert!(!replies.is_empty() && replies.iter().all(|it| replayed(it.get_ref()) == "paid"));
+}
