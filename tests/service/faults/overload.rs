@@ -1,5 +1,7 @@
 //! The bounds inside a replica. `operations::overload` has those on calls in transit.
 
+use std::iter::repeat_with;
+
 use batch_request::item::Call;
 use batch_response::item::Result as Answer;
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -47,11 +49,16 @@ async fn a_full_queue_refuses_new_reserves_and_still_takes_commits() {
 async fn only_so_many_duplicates_wait_and_their_holder_can_still_commit() {
     let semel = Cluster::start(Store::Embedded, 1, PLAIN).await;
     let token = semel.acquire(&heavy("k")).await.token;
-    let wait = |_| async { semel.ledger().reserve(heavy("k").wait_seconds(60)).await };
-    let mut waiters: FuturesUnordered<_> = (0..450).map(wait).collect();
-    let mut next = async || waiters.next().await.map(|reply| reply.map_err(|it| reason(&it)));
-    // A stalled machine can make some time out instead.
-    while next().await.expect("none was refused").err() != Some(ErrorReason::Overloaded) {}
+    let wait = || async { semel.ledger().reserve(heavy("k").wait_seconds(60)).await };
+    let (began, mut waiters) = (Instant::now(), FuturesUnordered::new());
+    loop {
+        // Those that time out on a stalled machine are replaced.
+        waiters.extend(repeat_with(wait).take(500 - waiters.len()));
+        match waiters.next().await.unwrap() {
+            Err(status) if reason(&status) == ErrorReason::Overloaded => break,
+            _ => assert!(began.elapsed() < 3 * PATIENCE, "none was refused"),
+        }
+    }
 
     semel.commit(&token, response("paid")).await.unwrap();
     let replies: Vec<_> = waiters.collect().await;
