@@ -90,10 +90,10 @@ impl Client {
 
     fn follow_up(&mut self, Operation { call, answer, .. }: Operation) {
         match (call, answer) {
-            (call @ (Call::Reserve(..) | Call::Finish(..)), Answer::Unknown) => {
-                if random_bool(0.8) {
-                    self.plan(call, 0.);
-                }
+            (call @ (Call::Reserve(..) | Call::Finish(..)), Answer::Unknown)
+                if random_bool(0.8) =>
+            {
+                self.plan(call, 0.);
             }
             (Call::Reserve(key, _), Answer::Acquired { token, .. })
             | (Call::Finish(key, token, Finish::Extend), Answer::Done) => {
