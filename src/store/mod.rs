@@ -41,7 +41,7 @@ pub struct Entry {
     pub lease: Option<LeaseId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Guard {
     /// The key was last written at this revision; 0 means that it is absent.
     Unchanged { key: Bytes, revision: Revision },

@@ -42,6 +42,7 @@ on_every_store! {
     steps::nothing_newer_sees_writes_but_not_deletions,
     steps::ranges_are_ordered_bounded_and_limited,
     steps::each_step_writes_or_reads_by_its_own_guards,
+    steps::a_guard_that_steps_share_stops_only_those_steps,
     steps::reading_writes_nothing,
     steps::the_widest_and_longest_applies_pass,
     steps::wider_or_longer_applies_are_too_large,

@@ -105,6 +105,24 @@ pub async fn each_step_writes_or_reads_by_its_own_guards(store: &dyn Store) {
     assert_eq!(store.get("doomed").await, None);
 }
 
+pub async fn a_guard_that_steps_share_stops_only_those_steps(store: &dyn Store) {
+    let revision = store.write([put("marker", "")]).await;
+    let guarded = |name, revision| Step {
+        guards: vec![unchanged("marker", revision), unchanged(name, 0)],
+        writes: vec![put(name, "")],
+        reads: vec![key("marker")],
+    };
+    let read = Outcome::Read(vec![vec![entry("marker", "", revision)]]);
+
+    let steps = [guarded("a", 0), writing([put("b", "")]), guarded("c", 0)];
+    let outcomes = store.apply(&steps).await.unwrap();
+    assert!(matches!(&outcomes[..], [a, Outcome::Written(_), c] if *a == read && *c == read));
+
+    let outcomes = store.apply(&["a", "b"].map(|name| guarded(name, revision))).await.unwrap();
+    assert!(matches!(&outcomes[..], [Outcome::Written(_), b] if *b == read));
+    assert!(store.get("a").await.is_some() && store.get("c").await.is_none());
+}
+
 pub async fn reading_writes_nothing(store: &dyn Store) {
     let before = store.write([put("k", "")]).await;
     assert_eq!(store.apply(&[]).await, Ok(vec![]));

@@ -123,7 +123,12 @@ impl Store for Etcd {
             let chunks: Vec<_> = txn::flat_chunks(steps).map(|run| self.read_flat(run)).collect();
             return Ok(try_join_all(chunks).await?.into_iter().flatten().collect());
         }
-        let answer = self.txn(Effect::Writes, || self.keys.nested(steps)).await?;
+        let shared = txn::shared_guard(steps);
+        let mut answer = self.txn(Effect::Writes, || self.keys.nested(steps, shared)).await?;
+        if shared.is_some() && !answer.succeeded {
+            // Nothing was applied. Each step now makes that compare for itself.
+            answer = self.txn(Effect::Writes, || self.keys.nested(steps, None)).await?;
+        }
         self.keys.nested_outcomes(steps, answer).ok_or_else(|| Error::Unknown(MISSHAPEN.into()))
     }
 

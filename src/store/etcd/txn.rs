@@ -4,6 +4,8 @@ use bytes::{Buf, Bytes};
 use etcd_client::proto::{PbKeyValue, PbResponseOp, PbTxnOpResponse, PbTxnResponse};
 use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp};
 
+use foldhash::HashMap;
+
 use crate::store::{
     Entry, Guard, LeaseId, Outcome, Read, Revision, Step, Write, prefix_end, rules,
 };
@@ -28,9 +30,14 @@ impl Keyspace {
         [&self.prefix, key].concat()
     }
 
-    /// One Txn for all the steps, which takes one Raft entry.
-    pub fn nested(&self, steps: &[Step]) -> Txn {
-        self.nest(steps, width_left(steps))
+    /// One Txn for all the steps, which takes one Raft entry. A `shared` guard is compared once
+    /// for all of them: if it fails, the Txn does nothing.
+    pub fn nested(&self, steps: &[Step], shared: Option<&Guard>) -> Txn {
+        let root = Txn::new().when(Vec::from_iter(shared.map(|guard| self.compare(guard))));
+        match steps {
+            [step] => self.step(step, None),
+            _ => root.and_then(self.children(steps, width_left(steps), shared)),
+        }
     }
 
     pub fn nested_outcomes(&self, steps: &[Step], answer: PbTxnResponse) -> Option<Vec<Outcome>> {
@@ -51,13 +58,13 @@ impl Keyspace {
         steps.iter().map(|step| self.found(step, &mut answers)).collect()
     }
 
-    fn nest(&self, steps: &[Step], width_left: usize) -> Txn {
-        if let [step] = steps {
-            return self.step(step);
-        }
+    fn children(&self, steps: &[Step], width_left: usize, shared: Option<&Guard>) -> Vec<TxnOp> {
         let (children, width_left) = split(steps, width_left);
-        let children = children.map(|child| TxnOp::txn(self.nest(child, width_left)));
-        Txn::new().and_then(children.collect::<Vec<_>>())
+        let children = children.map(|child| match child {
+            [step] => self.step(step, shared),
+            _ => Txn::new().and_then(self.children(child, width_left, shared)),
+        });
+        children.map(TxnOp::txn).collect()
     }
 
     fn unnest(
@@ -86,12 +93,13 @@ impl Keyspace {
         Some(())
     }
 
-    fn step(&self, step: &Step) -> Txn {
+    fn step(&self, step: &Step, shared: Option<&Guard>) -> Txn {
         if step.writes.is_empty() {
             return self.flat(std::slice::from_ref(step));
         }
+        let own = step.guards.iter().filter(|guard| Some(*guard) != shared);
         Txn::new()
-            .when(step.guards.iter().map(|guard| self.compare(guard)).collect::<Vec<_>>())
+            .when(own.map(|guard| self.compare(guard)).collect::<Vec<_>>())
             .and_then(step.writes.iter().map(|write| self.write(write)).collect::<Vec<_>>())
             .or_else(step.reads.iter().map(|read| self.get(read)).collect::<Vec<_>>())
     }
@@ -161,6 +169,16 @@ impl Keyspace {
             lease: (stored.lease != 0).then_some(LeaseId(stored.lease)),
         })
     }
+}
+
+/// The guard that the most writing steps have, if several do. etcd reads its file for each compare.
+pub fn shared_guard(steps: &[Step]) -> Option<&Guard> {
+    let mut counts = HashMap::<_, usize>::default();
+    for guard in steps.iter().filter(|step| !step.writes.is_empty()).flat_map(|step| &step.guards) {
+        *counts.entry(guard).or_default() += 1;
+    }
+    let (guard, count) = counts.into_iter().max_by_key(|(_, count)| *count)?;
+    (count > 1 && steps.len() > 1).then_some(guard)
 }
 
 /// Runs of whole steps whose reads fit in one flat Txn.
