@@ -34,7 +34,7 @@ enum Sent {
 }
 
 /// A result whose saved response is still packed.
-type Decided = Result<ItemResult<(Reserved, Revision)>, Error>;
+type Decided = Result<ItemResult<Box<(Reserved, Revision)>>, Error>;
 
 impl Engine {
     /// Items that have already failed keep their places.
@@ -48,17 +48,30 @@ impl Engine {
             decided.push(receive(sent).await);
         }
         make_fit(&mut decided);
-        join_all(decided.into_iter().map(async |decided| {
-            Ok(match decided? {
-                ItemResult::Reserve((reserved, written)) => {
-                    ItemResult::Reserve(Box::new(self.complete(reserved, written, context).await?))
+
+        // Only a replay may have to wait for the store, so only replays get futures.
+        let (mut results, mut replays) = (Vec::with_capacity(decided.len()), Vec::new());
+        for (index, decided) in decided.into_iter().enumerate() {
+            results.push(decided.map(|decided| match decided {
+                ItemResult::Reserve(reserved) => {
+                    let (replied, saved) = Replied::of(reserved.0, reserved.1);
+                    replays.extend(saved.map(|saved| (index, saved)));
+                    ItemResult::Reserve(Box::new(replied))
                 }
                 ItemResult::Commit(response) => ItemResult::Commit(response),
                 ItemResult::Extend(response) => ItemResult::Extend(response),
                 ItemResult::Release(response) => ItemResult::Release(response),
-            })
-        }))
-        .await
+            }));
+        }
+        let unpack = async |(index, saved)| (index, self.unpack(saved, context).await);
+        for (index, unpacked) in join_all(replays.into_iter().map(unpack)).await {
+            match (unpacked, &mut results[index]) {
+                (Ok(saved), Ok(ItemResult::Reserve(replied))) => replied.replay(saved),
+                (Ok(_), _) => unreachable!("only a Reserve replays"),
+                (Err(error), result) => *result = Err(error),
+            }
+        }
+        results
     }
 
     fn send_all(
@@ -111,7 +124,7 @@ impl Engine {
 
 async fn receive(sent: Result<Sent, Error>) -> Decided {
     Ok(match sent? {
-        Sent::Reserve(receipt) => ItemResult::Reserve(receipt.reply().await?),
+        Sent::Reserve(receipt) => ItemResult::Reserve(Box::new(receipt.reply().await?)),
         Sent::Commit(receipt) => ItemResult::Commit(receipt.reply().await?.0),
         Sent::Extend(receipt) => ItemResult::Extend(receipt.reply().await?.0),
         Sent::Release(receipt) => ItemResult::Release(receipt.reply().await?.0),
@@ -124,9 +137,8 @@ fn make_fit(decided: &mut [Decided]) {
     let mut free = MAX_RESPONSE_BYTES.saturating_sub(decided.len() * ITEM_BYTES);
     for is_acquired in [true, false] {
         for result in &mut *decided {
-            let Ok(ItemResult::Reserve((Reserved { answer, saved, .. }, _))) = result else {
-                continue;
-            };
+            let Ok(ItemResult::Reserve(reserved)) = result else { continue };
+            let Reserved { answer, saved, .. } = &reserved.0;
             if answer.reservation.is_some() == is_acquired {
                 let saved = saved.as_ref().map_or(0, |saved| saved.unpacked_bytes());
                 match free.checked_sub(answer.encoded_len() + saved) {

@@ -40,6 +40,21 @@ pub struct Replied<R> {
     pub shadowed: Vec<String>,
 }
 
+impl Replied<proto::ReserveResponse> {
+    /// Fills in the fence, which the decision could not know. A replay still lacks its response.
+    pub(super) fn of(reserved: Reserved, written: Revision) -> (Self, Option<Saved>) {
+        let Reserved { answer: mut response, saved, first_trace, shadowed, .. } = reserved;
+        set_fence(&mut response.reservation, written);
+        (Self { response, first_trace, shadowed }, saved)
+    }
+
+    pub(super) fn replay(&mut self, mut saved: proto::Response) {
+        let added = self.response.response.take();
+        saved.headers.extend(added.into_iter().flat_map(|added| added.headers));
+        self.response.response = Some(saved);
+    }
+}
+
 type Answer<R> = Result<R, Error>;
 
 impl Engine {
@@ -63,7 +78,11 @@ impl Engine {
             let attempt = Try { reserve: reserve.clone(), waited, patient, may_acquire: true };
             let (mut reserved, written) = self.shared.decide(attempt, context.deadline).await?;
             let Some((key, revision)) = reserved.held.take().filter(|_| patient) else {
-                return self.complete(reserved, written, context).await;
+                let (mut replied, saved) = Replied::of(reserved, written);
+                if let Some(saved) = saved {
+                    replied.replay(self.unpack(saved, context).await?);
+                }
+                return Ok(replied);
             };
 
             if memory.is_none() {
@@ -80,23 +99,6 @@ impl Engine {
             self.shared.draining.run_until_cancelled(change).await;
             waited = began.elapsed();
         }
-    }
-
-    /// Fills in what the decision could not know: the fence, and the saved response.
-    pub(super) async fn complete(
-        &self,
-        reserved: Reserved,
-        written: Revision,
-        context: &Context,
-    ) -> Answer<Replied<proto::ReserveResponse>> {
-        let Reserved { answer: mut response, saved, first_trace, shadowed, .. } = reserved;
-        set_fence(&mut response.reservation, written);
-        if let Some(saved) = saved {
-            let mut replay = self.unpack(saved, context).await?;
-            replay.headers.extend(response.response.into_iter().flat_map(|added| added.headers));
-            response.response = Some(replay);
-        }
-        Ok(Replied { response, first_trace, shadowed })
     }
 
     pub async fn commit(
@@ -191,7 +193,7 @@ impl Engine {
         Ok(self.shared.decide(decision, context.deadline).await?.0)
     }
 
-    async fn unpack(&self, saved: Saved, context: &Context) -> Answer<proto::Response> {
+    pub(super) async fn unpack(&self, saved: Saved, context: &Context) -> Answer<proto::Response> {
         let keyring = self.shared.keyring();
         let Some(key) = saved.key_apart() else { return saved.unpack(&keyring, None) };
         let read = async {
