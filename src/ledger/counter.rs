@@ -27,13 +27,10 @@ pub(super) fn save(
 ) -> Result<(), Stop> {
     let life = counter.tallies.iter().map(|tally| Duration::from_millis(tally.life_millis)).max();
     if !is_kept(counter) {
-        let lease = draft.retention(life.unwrap_or(TOMBSTONE_LIFE))?;
-        draft.put(subject.counter(), counter, Some(lease));
-        return Ok(());
+        return draft.put_for(subject.counter(), counter, life.unwrap_or(TOMBSTONE_LIFE));
     }
     if let Some(life) = life {
-        let lease = draft.retention(life)?;
-        draft.put(subject.charged(), &(), Some(lease));
+        draft.put_for(subject.charged(), &(), life)?;
     }
     draft.put(subject.counter(), counter, None);
     Ok(())

@@ -76,6 +76,8 @@ pub struct Draft<'a> {
     /// The work of the call being decided.
     staged: Step,
     confirmed: bool,
+    /// The leases that [`Self::put_for`] has taken, each for a key and a length.
+    leased: Vec<(Bytes, Duration, LeaseId)>,
 }
 
 impl<'a> Draft<'a> {
@@ -85,8 +87,18 @@ impl<'a> Draft<'a> {
         keyring: &'a Keyring,
         surroundings: &'a mut dyn Surroundings,
     ) -> Self {
-        let (moment, kept, staged) = Default::default();
-        Self { moment, keyring, snapshot, surroundings, roots, kept, staged, confirmed: true }
+        let (moment, kept, staged, leased) = Default::default();
+        Self {
+            moment,
+            keyring,
+            snapshot,
+            surroundings,
+            roots,
+            kept,
+            staged,
+            confirmed: true,
+            leased,
+        }
     }
 
     /// Starts on the next call, dropping whatever the last one staged that was not kept.
@@ -216,6 +228,26 @@ impl Draft<'_> {
     pub(super) fn put(&mut self, key: Bytes, message: &impl Message, lease: Option<LeaseId>) {
         let value = self.keyring.encode(&key, message);
         overwrite(&mut self.staged.writes, Write::Put { key, value, lease });
+    }
+
+    /// Keeps a key for `length`. One that many calls rewrite takes one place on a lease.
+    pub(super) fn put_for(
+        &mut self,
+        key: Bytes,
+        message: &impl Message,
+        length: Duration,
+    ) -> Result<(), Stop> {
+        let known = self.leased.iter().find(|known| (&known.0, known.1) == (&key, length));
+        let lease = match known {
+            Some(&(.., lease)) => lease,
+            None => {
+                let lease = self.retention(length)?;
+                self.leased.push((key.clone(), length, lease));
+                lease
+            }
+        };
+        self.put(key, message, Some(lease));
+        Ok(())
     }
 
     pub(super) fn delete(&mut self, key: Bytes) {
