@@ -130,7 +130,8 @@ impl Record {
         let lease = draft.hold(Duration::from_millis(length))?;
         holds.push(stored::Hold { lease: lease.0, millis: length });
 
-        self.stored.hold_expire_time = self.stored.hold_expire_time.max(draft.moment.now + length);
+        let end = draft.moment.now.saturating_add(length);
+        self.stored.hold_expire_time = self.stored.hold_expire_time.max(end);
         self.stored.abandoned_tick = None;
         self.save(draft, None);
         Ok(())

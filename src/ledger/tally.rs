@@ -69,7 +69,7 @@ impl Tally {
             return Some(0);
         }
         if self.stored.algorithm() == Algorithm::Bucket {
-            return Some(self.time_to_refill(self.debt() - self.scaled(allowed)));
+            return Some(self.time_to_refill(self.debt().saturating_sub(self.scaled(allowed))));
         }
         let mut used = self.used();
         let freeing = self.stored.slots.iter().find(|slot| {
