@@ -1,15 +1,11 @@
 //! The flags for reaching a ledger.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
-use anyhow::{bail, ensure};
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
 
 use super::reload::read_text;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
-const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::client;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Reaching the ledger")]
@@ -44,32 +40,14 @@ pub struct Connection {
 impl Connection {
     /// One channel for each URL, which connects on first use and again after a failure.
     pub fn channels(&self) -> anyhow::Result<Vec<Channel>> {
-        let channel = |url: &String| match self.endpoint(url.trim()) {
-            Ok(endpoint) => Ok(endpoint.connect_lazy()),
-            Err(error) => Err(error.context(format!("cannot use --ledger {url}"))),
-        };
-        self.ledger.iter().map(channel).collect()
+        let has_files = self.ledger_ca.is_some() || self.ledger_cert.is_some();
+        let tls = has_files.then(|| self.tls()).transpose()?;
+        self.ledger.iter().map(|url| Ok(client::channel(url.trim(), tls.as_ref())?)).collect()
     }
 
     /// The bearer token, without the line ending that a file or a Secret may have added.
     pub fn token(&self) -> Option<&str> {
         self.token.as_deref().map(str::trim).filter(|token| !token.is_empty())
-    }
-
-    fn endpoint(&self, url: &str) -> anyhow::Result<Endpoint> {
-        let endpoint = Endpoint::from_shared(url.to_owned())?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(KEEP_ALIVE_INTERVAL)
-            .keep_alive_timeout(KEEP_ALIVE_TIMEOUT);
-        match endpoint.uri().scheme_str() {
-            Some("https") => Ok(endpoint.tls_config(self.tls()?)?),
-            Some("http") => {
-                let wants_tls = self.ledger_ca.is_some() || self.ledger_cert.is_some();
-                ensure!(!wants_tls, "--ledger-ca and --ledger-cert need an https:// URL");
-                Ok(endpoint)
-            }
-            _ => bail!("the URL must start with http:// or https://"),
-        }
     }
 
     fn tls(&self) -> anyhow::Result<ClientTlsConfig> {

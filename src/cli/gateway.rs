@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use anyhow::ensure;
+use clap::builder::BoolishValueParser;
 use http::{HeaderName, Method, Uri};
 use ipnet::IpNet;
 use tokio::sync::watch;
@@ -22,7 +23,7 @@ const MIN_BUFFERED_BYTES: usize = 4 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "SOURCES is a comma-separated list, of which the first present wins: \
-    header:NAME, cookie:NAME, json:POINTER, auth:HEADER, address, const:TEXT.")]
+    header:NAME, cookie:NAME, json:POINTER, length:POINTER, auth:HEADER, address, const:TEXT.")]
 pub struct Args {
     /// Where to serve the API
     #[arg(long, env = "SEMEL_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
@@ -68,7 +69,7 @@ pub struct Args {
     trusted_proxies: Vec<IpNet>,
 
     /// Let through paths with `//`, `;`, `\` or `%2F`, for an API that takes them literally
-    #[arg(long, env = "SEMEL_ALLOW_AMBIGUOUS_PATHS")]
+    #[arg(long, env = "SEMEL_ALLOW_AMBIGUOUS_PATHS", value_parser = BoolishValueParser::new())]
     allow_ambiguous_paths: bool,
 
     /// The upstream's statuses that mean it did nothing. They free the key
@@ -82,7 +83,7 @@ pub struct Args {
 
     /// While the ledger is down, pass requests with these methods and no key, without limits
     #[arg(long, env = "SEMEL_PASS_WHEN_DOWN", value_name = "METHOD[,METHOD]")]
-    #[arg(value_delimiter = ',')]
+    #[arg(value_delimiter = ',', value_parser = method)]
     pass_when_down: Vec<Method>,
 
     /// The format of the gateway's own errors. Match the policy's `errors.format`
@@ -201,6 +202,10 @@ fn attribute(text: &str) -> Result<(String, Sources), String> {
         Some((name, sources)) if !name.is_empty() => Ok((name.into(), sources.parse()?)),
         _ => Err("write it as NAME=SOURCES, such as amount=json:/amount".into()),
     }
+}
+
+fn method(text: &str) -> anyhow::Result<Method> {
+    Ok(text.trim().to_uppercase().parse()?)
 }
 
 fn network(text: &str) -> Result<IpNet, std::net::AddrParseError> {

@@ -10,10 +10,10 @@ use tonic::{Code, Status};
 use tracing::Instrument;
 
 use super::{Attempt, Client, replicas::Stub};
-use crate::proto::{CommitRequest, ReleaseRequest, Reservation, Response};
-
-/// No policy keeps a larger response.
-pub(crate) const MAX_RESPONSE_BYTES: usize = 1 << 20;
+use crate::{
+    policy::MAX_RESPONSE_BYTES,
+    proto::{CommitRequest, ReleaseRequest, Reservation, Response},
+};
 
 const MIN_EXTEND_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -67,7 +67,8 @@ impl Hold {
         Call: Future<Output = Result<tonic::Response<Reply>, Status>> + Send,
     {
         let finishing = async move {
-            let finished = self.client.replicas.call(&request, self.client.commit_for, send).await;
+            let replicas = self.client.replicas.insisting();
+            let finished = replicas.call(&request, self.client.commit_for, send).await;
             drop(self);
             finished.map(drop)
         };

@@ -59,11 +59,7 @@ pub use self::{
     attempt::Attempt,
     error::{Error, Failure, SetupError, reason},
 };
-pub(crate) use self::{
-    hold::{Hold, MAX_RESPONSE_BYTES},
-    replicas::is_passing,
-    reserve::Reserved,
-};
+pub(crate) use self::{hold::Hold, replicas::is_passing, reserve::Reserved};
 use self::{replicas::Replicas, reserve::WITHDRAWAL_BYTES};
 use crate::proto::{
     AdmitRequest, AdmitResponse, Outcome, Refusal, ReserveRequest, Response, UpdateClaimsRequest,
@@ -201,7 +197,8 @@ where
     }
 }
 
-fn channel(url: &str, tls: Option<&ClientTlsConfig>) -> Result<Channel, SetupError> {
+/// Connects on first use, and again after a failure.
+pub(crate) fn channel(url: &str, tls: Option<&ClientTlsConfig>) -> Result<Channel, SetupError> {
     let unusable = |source| SetupError::Url { url: url.to_owned(), source };
     // Pings find a frozen replica while a Reserve may rightly be waiting for a minute.
     let endpoint = Endpoint::from_shared(url.to_owned())

@@ -32,6 +32,7 @@ pub(super) struct Replicas {
     /// Calls stay with one replica until it fails, so a dead one is not met on every round.
     current: Arc<AtomicUsize>,
     authorization: Option<HeaderValue>,
+    is_resent: fn(&Status) -> bool,
 }
 
 impl Replicas {
@@ -40,7 +41,16 @@ impl Replicas {
             return Err(SetupError::NoReplicas);
         }
         let current = Arc::new(AtomicUsize::new(rand::random_range(0..channels.len())));
-        Ok(Self { channels: channels.into(), current, authorization: None })
+        Ok(Self { channels: channels.into(), current, authorization: None, is_resent: is_passing })
+    }
+
+    /// Also resends what is refused for its credential, as during a botched rotation.
+    pub fn insisting(&self) -> Self {
+        let is_resent = |status: &Status| {
+            is_passing(status)
+                || matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+        };
+        Self { is_resent, ..self.clone() }
     }
 
     pub fn set_token(&mut self, token: &str) -> Result<(), SetupError> {
@@ -85,7 +95,7 @@ impl Replicas {
             let call = send(Stub::new(self.channels[replica].clone()), self.request(message));
             let status = match timeout(wait.saturating_add(ANSWER_TIMEOUT), call).await {
                 Ok(Ok(reply)) => return Ok((reply.into_inner(), sent)),
-                Ok(Err(status)) if is_passing(&status) => status,
+                Ok(Err(status)) if (self.is_resent)(&status) => status,
                 Ok(Err(status)) => return Err(status),
                 Err(_) => Status::unavailable("the ledger did not answer in time"),
             };

@@ -61,6 +61,11 @@ impl Client {
         }
     }
 
+    /// Returns once no withdrawal is under way.
+    pub(crate) async fn withdrawn(&self) {
+        let _ = self.withdrawals.acquire_many(WITHDRAWAL_BYTES as u32).await;
+    }
+
     async fn withdraw(&self, request: ReserveRequest) -> Result<(), Status> {
         let lookup = GetRequest { record: request.key.clone().map(get_request::Record::Key) };
         let get = |mut ledger: Stub, call| async move { ledger.get(call).await };

@@ -17,7 +17,8 @@ use super::{
     upstream::UpstreamError,
 };
 use crate::{
-    client::{Hold, MAX_RESPONSE_BYTES, reason},
+    client::{Hold, reason},
+    policy::MAX_RESPONSE_BYTES,
     proto::{self, ErrorReason},
 };
 
@@ -102,10 +103,11 @@ impl Gateway {
         let metrics = self.metrics.clone();
         let settling = async move {
             let record_id = hold.attempt().reservation().record_id.clone();
+            let is_first = hold.attempt().reservation().attempt == 1;
             let (name, settled) = match ending {
                 Ending::Commit(response) => ("committed", hold.commit(response).await),
-                Ending::Free => ("freed", hold.release(true).await),
-                Ending::Abandon => {
+                Ending::Free if is_first => ("freed", hold.release(true).await),
+                Ending::Free | Ending::Abandon => {
                     tracing::warn!(
                         record_id,
                         "an attempt is abandoned: its work may have happened"

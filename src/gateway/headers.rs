@@ -75,6 +75,9 @@ pub fn clean_request(
     headers: &mut HeaderMap,
     read_headers: &[HeaderName],
 ) -> Result<(), Refusal> {
+    if method == Method::CONNECT {
+        return Err(Refusal::bad_request("CONNECT is not supported."));
+    }
     remove_hop_by_hop(headers);
     headers.remove(EXPECT);
 

@@ -31,8 +31,22 @@ impl Pointer {
         Some(Self(steps.map(|step| step.replace("~1", "/").replace("~0", "~")).collect()))
     }
 
-    /// A string's content, a number's or boolean's text, or an array's length.
-    pub fn find(&self, body: &[u8]) -> Result<Option<String>, Refusal> {
+    /// A string's content, or a number's or boolean's text.
+    pub fn text(&self, body: &[u8]) -> Result<Option<String>, Refusal> {
+        Ok(self.find(body)?.and_then(|value| match value[0] {
+            b'{' | b'[' | b'n' => None,
+            b'"' => serde_json::from_slice(value).ok(),
+            _ => String::from_utf8(value.to_vec()).ok(),
+        }))
+    }
+
+    /// An array's length. It is no [`Self::text`], or `[999]` would pass a ceiling as 1.
+    pub fn length(&self, body: &[u8]) -> Result<Option<String>, Refusal> {
+        let array = self.find(body)?.filter(|value| value[0] == b'[');
+        Ok(array.map(|array| items(array).count().to_string()))
+    }
+
+    fn find<'a>(&self, body: &'a [u8]) -> Result<Option<&'a [u8]>, Refusal> {
         let mut value = trim(body).trim_ascii_end();
         if serde_json::from_slice::<IgnoredAny>(value).is_err() {
             return Ok(None);
@@ -46,12 +60,7 @@ impl Pointer {
             let Some(inner) = inner else { return Ok(None) };
             value = inner;
         }
-        Ok(match value[0] {
-            b'{' | b'n' => None,
-            b'[' => Some(items(value).count().to_string()),
-            b'"' => serde_json::from_slice(value).ok(),
-            _ => String::from_utf8(value.to_vec()).ok(),
-        })
+        Ok(Some(value))
     }
 }
 
@@ -93,7 +102,7 @@ mod tests {
     use super::*;
 
     fn find(pointer: &str, body: &str) -> Result<Option<String>, Refusal> {
-        Pointer::parse(pointer).unwrap().find(body.as_bytes())
+        Pointer::parse(pointer).unwrap().text(body.as_bytes())
     }
 
     #[test]
@@ -102,10 +111,9 @@ mod tests {
                     \"\\u0061mount\":10000.00000000000000000001, \"none\": null }\n";
         for (pointer, expected) in [
             ("/amount", Some("10000.00000000000000000001")),
-            ("/a~1b", Some("3")),
+            ("/a~1b", None),
             ("/a~1b/0", Some("true")),
             ("/a~1b/1/x", Some("é,}")),
-            ("/a~1b/2", Some("0")),
             ("/a~1b/1", None),
             ("/a~1b/3", None),
             ("/none", None),
@@ -113,6 +121,15 @@ mod tests {
             ("/other", None),
         ] {
             assert_eq!(find(pointer, body).unwrap().as_deref(), expected, "{pointer}");
+        }
+    }
+
+    #[test]
+    fn only_an_array_has_a_length() {
+        for (body, expected) in [("[[1,[2,3],4]]", Some("3")), ("[[ ]]", Some("0")), ("[7]", None)]
+        {
+            let length = Pointer::parse("/0").unwrap().length(body.as_bytes());
+            assert_eq!(length.unwrap().as_deref(), expected, "{body}");
         }
     }
 

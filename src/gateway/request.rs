@@ -36,7 +36,6 @@ impl Gateway {
             "gateway",
             otel.kind = "server",
             http.request.method = request.method().as_str(),
-            url.path = request.uri().path(),
             http.response.status_code = field::Empty,
             semel.outcome = field::Empty,
         );

@@ -1,14 +1,11 @@
 //! Accepts connections, and drains them at the end.
 
-use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
+use std::{net::IpAddr, pin::pin, sync::Arc};
 
+use axum::serve::Listener;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{
-    net::TcpListener,
-    sync::Semaphore,
-    time::{sleep, timeout},
-};
+use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Gateway, buffer::MAX_FRAME_BYTES, socket::ClientSocket};
@@ -29,25 +26,21 @@ impl Gateway {
         tracing::info!("draining");
         draining.cancel();
         gateway.tasks.close();
-        if timeout(gateway.settings.drain_timeout, gateway.tasks.wait()).await.is_err() {
+        let finished = async {
+            gateway.tasks.wait().await;
+            gateway.ledger.withdrawn().await;
+        };
+        if timeout(gateway.settings.drain_timeout, finished).await.is_err() {
             tracing::warn!("--drain-timeout has passed: any attempt still running is abandoned");
         }
     }
 
-    async fn accept(self: &Arc<Self>, listener: TcpListener, draining: &CancellationToken) {
+    async fn accept(self: &Arc<Self>, mut listener: TcpListener, draining: &CancellationToken) {
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(place) = places.clone().acquire_owned().await {
-            match listener.accept().await {
-                Ok((stream, peer)) => {
-                    let socket = ClientSocket::new(stream, self.settings.client_timeout, place);
-                    self.tasks.spawn(self.clone().converse(socket, peer.ip(), draining.clone()));
-                }
-                // Such as running out of file descriptors, which passes as connections end.
-                Err(error) => {
-                    tracing::warn!(%error, "a connection could not be accepted");
-                    sleep(Duration::from_millis(100)).await;
-                }
-            }
+            let (stream, peer) = Listener::accept(&mut listener).await;
+            let socket = ClientSocket::new(stream, self.settings.client_timeout, place);
+            self.tasks.spawn(self.clone().converse(socket, peer.ip(), draining.clone()));
         }
     }
 

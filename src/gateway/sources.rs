@@ -19,6 +19,7 @@ enum Source {
     Header(HeaderName),
     Cookie(String),
     Json(Pointer),
+    Length(Pointer),
     Auth(HeaderName),
     Address,
     Const(String),
@@ -47,7 +48,7 @@ impl Sources {
     }
 
     pub(super) fn reads_body(&self) -> bool {
-        self.0.iter().any(|source| matches!(source, Source::Json(_)))
+        self.0.iter().any(|source| matches!(source, Source::Json(_) | Source::Length(_)))
     }
 
     pub(super) fn request_headers(&self) -> impl Iterator<Item = &HeaderName> {
@@ -60,12 +61,14 @@ impl Sources {
 
 impl Source {
     fn find<'a>(&'a self, facts: &Facts<'a>) -> Result<Option<Cow<'a, [u8]>>, Refusal> {
+        let owned = |text: String| Cow::from(text.into_bytes());
         Ok(match self {
             Self::Header(name) => headers::single(facts.headers, name)?.map(Cow::from),
             Self::Cookie(name) => cookie(facts.headers, name)?.map(Cow::from),
-            Self::Json(pointer) => pointer.find(facts.body)?.map(|text| text.into_bytes().into()),
+            Self::Json(pointer) => pointer.text(facts.body)?.map(owned),
+            Self::Length(pointer) => pointer.length(facts.body)?.map(owned),
             Self::Auth(name) => headers::single(facts.auth_reply, name)?.map(Cow::from),
-            Self::Address => Some(address::subject(facts.address).into_bytes().into()),
+            Self::Address => Some(owned(address::subject(facts.address))),
             Self::Const(text) => Some(text.as_bytes().into()),
         })
     }
@@ -108,13 +111,13 @@ impl FromStr for Source {
             Some(("auth", name)) => header(name).map(Self::Auth),
             Some(("cookie", name)) => Ok(Self::Cookie(name.into())),
             Some(("const", text)) => Ok(Self::Const(text.into())),
-            Some(("json", pointer)) => Pointer::parse(pointer)
-                .map(Self::Json)
-                .ok_or_else(|| format!("a JSON pointer starts with a slash: json:/{pointer}")),
+            Some((kind @ ("json" | "length"), pointer)) => Pointer::parse(pointer)
+                .map(if kind == "json" { Self::Json } else { Self::Length })
+                .ok_or_else(|| format!("a JSON pointer starts with a slash: {kind}:/{pointer}")),
             None if source == "address" => Ok(Self::Address),
             _ => Err(format!(
-                "{source:?} is none of header:NAME, cookie:NAME, json:POINTER, auth:HEADER, \
-                 address and const:TEXT"
+                "{source:?} is none of header:NAME, cookie:NAME, json:POINTER, length:POINTER, \
+                 auth:HEADER, address and const:TEXT"
             )),
         }
     }

@@ -2,9 +2,12 @@
 
 use super::{
     api::Api,
-    rig::{DEFAULT_POLICY, Gateway, Rig, exchange, get, launch, post},
+    rig::{DEFAULT_POLICY, Gateway, Reply, Rig, exchange, get, launch, post},
 };
-use crate::support::{Cluster, Launch, request};
+use crate::{
+    operations::fixtures::{Authority, Client, Files, contains, reloads, serve},
+    support::{Cluster, Launch, eventually, request},
+};
 
 #[tokio::test]
 async fn flags_that_cannot_work_are_named() {
@@ -36,6 +39,7 @@ async fn outcomes_are_counted_and_nothing_of_a_request_is_logged() {
         secret("a") => "201 run 1 replayed",
         secret("b").with("X-Body", "none") => "502 upstream_broken",
         get("/secret") => "201 run 3",
+        post("c").to("CONNECT /secret") => "400 bad_request",
     );
 
     assert_eq!(rig.gateway.ops("/livez").await.status, 200);
@@ -57,18 +61,57 @@ async fn outcomes_are_counted_and_nothing_of_a_request_is_logged() {
 async fn one_trace_runs_from_the_client_to_the_ledger_and_the_upstream() {
     const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
     let (api, collector) = (Api::start().await, Api::start().await);
-    let traced = |launch: Launch| {
+    let ledgers_collector = Api::start().await;
+    let traced = |launch: Launch, collector: &Api| {
         launch
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url())
             .env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
+            .env("OTEL_BSP_SCHEDULE_DELAY", "100")
     };
     let mut ledger = Cluster::without_replicas(None, DEFAULT_POLICY);
-    ledger.add(traced(ledger.serve())).await;
-    let gateway = Gateway::start(traced(launch(&ledger, &api.url(), ""))).await;
+    ledger.add(traced(ledger.serve(), &ledgers_collector)).await;
+    let gateway = Gateway::start(traced(launch(&ledger, &api.url(), ""), &collector)).await;
 
     let parent = format!("00-{TRACE}-00f067aa0ba902b7-01");
     exchange!(gateway; post("k").to("POST /payments").with("traceparent", &parent) => "201 run 1");
     let passed_on = api.last().headers()["traceparent"].to_str().unwrap().to_owned();
     assert!(passed_on.contains(TRACE) && passed_on != parent, "{passed_on}");
     assert_eq!(ledger.get(&request("k")).await.unwrap().trace_id, TRACE);
+
+    eventually("the gateway's span is exported", async || {
+        collector.runs() > 0 && contains(collector.last().body(), "http.request.method")
+    })
+    .await;
+    assert!(!contains(collector.last().body(), "/payments"));
+}
+
+#[tokio::test]
+async fn it_reaches_a_locked_ledger_and_commits_through_a_botched_rotation() {
+    let (files, authority, api) = (Files::new(), Authority::new(), Api::start().await);
+    let (client, other) = (Client::new("gateway").await, Client::new("other").await);
+    let server = authority.issue("semel", &["127.0.0.1"]);
+    let ledger = serve(DEFAULT_POLICY, |launch| {
+        launch
+            .flag("--tls-cert", files.write("server.pem", server.certificate))
+            .flag("--tls-key", files.write("server-key.pem", server.key))
+            .flag("--clients", files.write("clients.toml", &client.entry))
+    })
+    .await;
+    let launch = launch(&ledger, &api.url(), "")
+        .flag("--ledger", format!("https://{}", ledger.address))
+        .flag("--ledger-ca", files.write("ca.pem", authority.pem()));
+    let gateway = Gateway::start(launch.env("SEMEL_TOKEN", &client.token)).await;
+
+    let waiting = gateway.begin(&post("k").with("X-Wait", 1)).await;
+    api.has_begun(1).await;
+    files.write("clients.toml", &other.entry);
+    reloads(&ledger, "clients", "applied", 1).await;
+    api.proceed();
+    assert_eq!(Reply::read(waiting).await.summary(), "201 run 1");
+
+    files.write("clients.toml", &client.entry);
+    eventually("the Commit arrives", async || {
+        gateway.send(&post("k")).await.summary() == "201 run 1 replayed"
+    })
+    .await;
 }

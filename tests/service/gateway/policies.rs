@@ -9,7 +9,7 @@ const STRIC: &str = include_str!("../../../examples/policies/stric.toml");
 const INVOISE_FLAGS: &str = "--namespace invoise \
     --attribute credential=header:X-Api-Key,cookie:session,address \
     --attribute environment=header:X-Environment,const:production \
-    --attribute amount=json:/amount;allowed_ips=json:/allowed_ips";
+    --attribute amount=json:/amount;allowed_ips=length:/allowed_ips";
 
 #[tokio::test]
 async fn the_ietf_draft() {
@@ -58,6 +58,7 @@ async fn invoise_keys_and_ceilings() {
         invoice("b", r#"{"amount":1000000.00000000000000001}"#) => "400 invoice_amount_limit",
         invoice("b", r#"{"amount":2000000}"#).to("POST /shops/1/invoic%65s") => "400 invoice_amount_limit",
         invoice("b", r#"{"amount":"10001"}"#).with("X-Environment", "sandbox") => "400 sandbox_amount_limit",
+        invoice("b", r#"{"amount":[2000000]}"#) => "400 invoice_amount_limit",
         invoice("b", r#"{"amount":2000000,"amount":1}"#) => "400 ambiguous_request",
         invoice("b", r#"{"amount":"#) => "400 invalid_json",
         post("b").body("text/plain", "hello") => "400 json_content_type_required",
