@@ -21,7 +21,7 @@ use std::{
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use crate::policy::Policy;
+use self::reload::File;
 
 /// One consistent ledger of idempotency keys, rate limits and quotas
 #[derive(Parser)]
@@ -74,7 +74,8 @@ pub async fn main() -> ExitCode {
 }
 
 fn check(file: &Path) -> anyhow::Result<()> {
-    let policy = Policy::load(file)?;
+    let text = reload::read_text(file)?;
+    let policy = serve::parse_policy(&[File { name: file.display().to_string(), text }])?;
     let rows = policy.namespaces().map(|namespace| {
         let counts = [namespace.limits.len(), namespace.quotas.len(), namespace.ceilings.len()];
         let [limits, quotas, ceilings] = counts.map(|count| count.to_string());

@@ -48,7 +48,14 @@ impl Security {
             if is_exposed && self.tls_cert.is_none() {
                 tracing::warn!("tokens cross the network in the clear: there is no --tls-cert");
             }
-            let parse = |files: &[File]| Clients::parse(&files[0].text).context(names(files));
+            let has_client_ca = self.tls_client_ca.is_some();
+            let parse = move |files: &[File]| {
+                let clients = Clients::parse(&files[0].text).context(names(files))?;
+                if clients.has_certificates() && !has_client_ca {
+                    tracing::warn!("no `certificate` client can call: there is no --tls-client-ca");
+                }
+                Ok(clients)
+            };
             return follow("clients", &[path], parse).map(Access::Clients);
         }
         ensure!(

@@ -17,7 +17,7 @@ use crate::{
     engine::{self, Engine},
     grpc,
     ledger::Keyring,
-    policy::Policy,
+    policy::{Policy, SCOPE},
     telemetry,
 };
 
@@ -115,7 +115,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     grpc::serve(listener, engine.clone(), settings, shutdown).await
 }
 
-fn parse_policy(files: &[File]) -> anyhow::Result<Policy> {
+pub fn parse_policy(files: &[File]) -> anyhow::Result<Policy> {
     let File { name, text } = &files[0];
     Policy::parse(text).map_err(|error| anyhow!("{name}:{error}"))
 }
@@ -125,7 +125,7 @@ async fn apply_policies(engine: Engine, mut old: Policy, mut policies: watch::Re
         let new = policies.borrow_and_update().clone();
         engine.set_policy(new.clone());
         for rule in new.rules_restarted_since(&old) {
-            tracing::warn!(rule, "the new policy starts this rule's counts from zero");
+            tracing::warn!(rule, "this rule counts from zero, unless it had this form before");
         }
         old = new;
     }
@@ -157,8 +157,7 @@ fn example_call(policy: &Policy) -> serde_json::Value {
         "method": "POST",
         "path": "/payments",
     }});
-    for name in namespace.limits.iter().flat_map(|limit| &limit.per).filter(|name| *name != "scope")
-    {
+    for name in namespace.limits.iter().flat_map(|limit| &limit.per).filter(|name| *name != SCOPE) {
         call["attributes"][name] = "example".into();
     }
     call

@@ -70,6 +70,10 @@ impl Clients {
         Ok(clients)
     }
 
+    pub fn has_certificates(&self) -> bool {
+        !self.by_certificate.is_empty()
+    }
+
     fn add(&mut self, entry: ClientEntry) -> anyhow::Result<()> {
         let ClientEntry { name, token_sha256, certificate, namespaces, admin } = entry;
         ensure!(!name.trim().is_empty(), "`name` is blank");

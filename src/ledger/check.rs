@@ -3,16 +3,18 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use super::Error;
-use crate::{policy::HOLD_RANGE, proto};
+use crate::{
+    policy::{HOLD_RANGE, MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES},
+    proto,
+};
 
 pub const MAX_BATCH_ITEMS: usize = 1000;
 pub(super) const MAX_CLAIMS: usize = 16;
 pub(super) const MAX_RULES: usize = 16;
-const MAX_TEXT_BYTES: usize = 512;
+const MAX_TEXT_BYTES: usize = MAX_ATTRIBUTE_BYTES;
 const MAX_PATH_BYTES: usize = 8 << 10;
 const MAX_LABEL_BYTES: usize = 2 << 10;
 const MAX_CHECKPOINT_BYTES: usize = 64 << 10;
-const MAX_ATTRIBUTES: usize = 32;
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 1000;
 /// The end of the year 9999, where protobuf's timestamps end.

@@ -16,7 +16,7 @@ use super::{
     tally::Tally,
 };
 use crate::{
-    policy::{Counts, Limit, Namespace},
+    policy::{Counts, Limit, Namespace, SCOPE},
     proto,
 };
 
@@ -37,8 +37,8 @@ impl Limits {
             |limit: &&Arc<Limit>| limit.applies(&endpoint.method, endpoint.route(), attributes);
         let with_subject = |limit: &Arc<Limit>| {
             let values = limit.per.iter().map(|name| match name.as_str() {
-                "scope" if scope.is_empty() => Err(check::missing("scope")),
-                "scope" => Ok(["scope", scope]),
+                SCOPE if scope.is_empty() => Err(check::missing("scope")),
+                SCOPE => Ok([SCOPE, scope]),
                 name => Ok([name, check::attribute(attributes, name, &limit.name)?]),
             });
             let values: Vec<_> = values.collect::<Result<_, _>>()?;

@@ -6,12 +6,9 @@ use serde_json::json;
 
 use super::{proto_duration, tally::Tally};
 use crate::{
-    policy::{ErrorFormat, Limit, Wording},
+    policy::{ErrorFormat, Limit, MAX_COUNT, Wording},
     proto,
 };
-
-/// The largest integer that a structured header may carry (RFC 9651).
-const MAX_HEADER_INTEGER: u64 = 999_999_999_999_999;
 
 pub(super) struct Refusal<'a> {
     pub wording: &'a Wording,
@@ -75,8 +72,8 @@ pub(super) fn rate_limit_headers<'a>(
 ) -> Vec<proto::Header> {
     let (policies, states): (Vec<_>, Vec<_>) = limits
         .map(|(Limit { name, window, .. }, tally)| {
-            let quota = tally.max.min(MAX_HEADER_INTEGER);
-            let remaining = tally.remaining().min(MAX_HEADER_INTEGER);
+            let quota = tally.max.min(MAX_COUNT);
+            let remaining = tally.remaining().min(MAX_COUNT);
             let reset = tally.reset_after().div_ceil(1000);
             let window = window.as_secs();
             (

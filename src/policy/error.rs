@@ -1,40 +1,13 @@
 //! Why a policy was rejected, and where.
 
-use std::path::{Path, PathBuf};
-use std::{fmt, io};
-
-/// Displays as `path:line:column: cause`, less the parts that do not apply.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{line}:{column}: {cause}")]
 pub struct PolicyError {
-    path: Option<PathBuf>,
-    /// Line and column, both from 1. Columns count characters.
-    position: Option<(usize, usize)>,
+    /// Both count from 1, and columns count characters.
+    line: usize,
+    column: usize,
     cause: String,
 }
-
-impl PolicyError {
-    pub(super) fn unreadable(error: io::Error) -> Self {
-        Self { path: None, position: None, cause: format!("cannot read the policy: {error}") }
-    }
-
-    pub(super) fn in_file(self, path: &Path) -> Self {
-        Self { path: Some(path.to_owned()), ..self }
-    }
-}
-
-impl fmt::Display for PolicyError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(path) = &self.path {
-            write!(f, "{}:", path.display())?;
-        }
-        if let Some((line, column)) = self.position {
-            write!(f, "{line}:{column}:")?;
-        }
-        write!(f, " {}", self.cause)
-    }
-}
-
-impl std::error::Error for PolicyError {}
 
 /// A cause at a byte offset in the policy's text.
 #[derive(Debug)]
@@ -52,7 +25,7 @@ impl Mistake {
         let before = &text[..text.floor_char_boundary(self.offset)];
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
-        PolicyError { path: None, position: Some((line, column)), cause: self.cause }
+        PolicyError { line, column, cause: self.cause }
     }
 }
 

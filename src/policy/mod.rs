@@ -12,7 +12,6 @@ mod tests;
 mod wording;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use toml::de::DeTable;
@@ -23,7 +22,9 @@ pub use error::PolicyError;
 pub use namespace::{
     FingerprintMode, HOLD_RANGE, KeyPer, KeyUnit, MAX_RESPONSE_BYTES, MAX_WAIT, Namespace,
 };
-pub use rules::{Algorithm, Ceiling, Counts, Limit, Quota};
+pub use rules::{
+    Algorithm, Ceiling, Counts, Limit, MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES, MAX_COUNT, Quota, SCOPE,
+};
 use setting::Table;
 pub use wording::{ErrorFormat, Wording};
 
@@ -41,12 +42,6 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// Reads and checks a policy file.
-    pub fn load(path: &Path) -> Result<Self, PolicyError> {
-        let text = std::fs::read_to_string(path).map_err(PolicyError::unreadable);
-        text.and_then(|text| Self::parse(&text)).map_err(|error| error.in_file(path))
-    }
-
     /// Checks the text of a policy file.
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
         // An editor does not count a byte-order mark as a column.

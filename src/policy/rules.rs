@@ -15,12 +15,12 @@ use super::wording::Wording;
 const WINDOW_RANGE: RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_hours(400 * 24);
 /// The largest integer that a RateLimit header can carry (RFC 9651).
-const MAX_COUNT: u64 = 999_999_999_999_999;
+pub const MAX_COUNT: u64 = 999_999_999_999_999;
 /// No call can carry a longer attribute name or value, or more attributes.
-const MAX_ATTRIBUTE_BYTES: usize = 512;
-const MAX_ATTRIBUTES: usize = 32;
+pub const MAX_ATTRIBUTE_BYTES: usize = 512;
+pub const MAX_ATTRIBUTES: usize = 32;
 /// In a limit's `per`, the request's scope; never an attribute.
-const SCOPE: &str = "scope";
+pub const SCOPE: &str = "scope";
 
 /// A rate limit.
 #[derive(Clone, Debug, PartialEq, Eq)]

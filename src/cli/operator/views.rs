@@ -209,10 +209,18 @@ fn time_json(time: Option<Timestamp>) -> Value {
     time.map(|time| time.to_string()).into()
 }
 
-/// Rounded up to a second.
+/// Rounded up to a second. Days are the largest unit, as in a policy.
 fn duration(duration: Option<prost_types::Duration>) -> String {
-    let whole = seconds(duration).map(|seconds| Duration::from_secs(seconds.ceil() as u64));
-    whole.map(|whole| humantime::format_duration(whole).to_string()).unwrap_or_default()
+    const DAY: u64 = 24 * 3600;
+    let Some(whole) = seconds(duration).map(|seconds| seconds.ceil() as u64) else {
+        return String::new();
+    };
+    let rest = humantime::format_duration(Duration::from_secs(whole % DAY));
+    match (whole / DAY, whole % DAY) {
+        (0, _) => rest.to_string(),
+        (days, 0) => format!("{days}d"),
+        (days, _) => format!("{days}d {rest}"),
+    }
 }
 
 fn seconds(duration: Option<prost_types::Duration>) -> Option<f64> {

@@ -5,8 +5,8 @@ use super::attributes;
 use crate::policy::{Algorithm, Counts, FingerprintMode, KeyUnit, Policy};
 
 fn example(name: &str) -> Policy {
-    Policy::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/policies").join(name))
-        .unwrap()
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/policies").join(name);
+    Policy::parse(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 
 #[test]
@@ -82,23 +82,6 @@ fn a_file_saved_on_windows_is_like_a_clean_one() {
     for text in [invoise, "oops = 1", "[namespace.n]\n\nhold = 5\n"] {
         assert_eq!(Policy::parse(&on_windows(text)), Policy::parse(text));
     }
-}
-
-#[test]
-fn a_file_s_errors_begin_with_its_path() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("policy.toml");
-    let after_path = || {
-        let error = Policy::load(&path).unwrap_err().to_string();
-        error.strip_prefix(path.to_str().unwrap()).unwrap().to_owned()
-    };
-    assert!(after_path().starts_with(": cannot read the policy: No such file"));
-
-    std::fs::write(&path, b"\xff\xfe[\0n\0").unwrap();
-    assert!(after_path().contains("UTF-8"));
-
-    std::fs::write(&path, "[namespace.n]\nhold = \"2h\"").unwrap();
-    assert_eq!(after_path(), r#":2:8: `hold` must be from 1s to 1h, not "2h""#);
 }
 
 #[test]

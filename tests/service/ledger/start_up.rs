@@ -66,6 +66,9 @@ async fn a_bad_policy_is_refused_with_its_line_column_and_cause() {
         }
     }
 
+    fs::write(cluster.policy_file(), b"\xff\xfe[\0n\0").unwrap();
+    assert!(exits_with(1, &check).await.contains("UTF-8"));
+
     fs::remove_file(cluster.policy_file()).unwrap();
     for command in [&check, &on_any_ports(cluster.serve())] {
         let said = exits_with(1, command).await;
