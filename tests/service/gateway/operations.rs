@@ -39,7 +39,7 @@ async fn outcomes_are_counted_and_nothing_of_a_request_is_logged() {
         secret("a") => "201 run 1 replayed",
         secret("b").with("X-Body", "none") => "502 upstream_broken",
         get("/secret") => "201 run 3",
-        post("c").to("CONNECT /secret") => "400 bad_request",
+        post("c").to("CONNECT /secret") => "400 ambiguous_request",
     );
 
     assert_eq!(rig.gateway.ops("/livez").await.status, 200);
