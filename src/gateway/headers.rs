@@ -76,7 +76,7 @@ pub fn clean_request(
     read_headers: &[HeaderName],
 ) -> Result<(), Refusal> {
     if method == Method::CONNECT {
-        return Err(Refusal::ambiguous("CONNECT is not supported."));
+        return Err(Refusal::ambiguous("CONNECT is not supported.".into()));
     }
     remove_hop_by_hop(headers);
     headers.remove(EXPECT);
