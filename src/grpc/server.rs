@@ -9,7 +9,7 @@ use axum::serve::Listener;
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncWrite, copy, sink},
     net::{TcpListener, TcpStream},
     sync::watch,
     time::{sleep, timeout},
@@ -120,7 +120,7 @@ impl Server {
 
     async fn converse(
         self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
         peer: Peer,
     ) -> io::Result<()> {
         let connection = Arc::new(Connection { server: self.clone(), peer });
@@ -131,12 +131,16 @@ impl Server {
                 Ok::<_, Infallible>(server.services.answer(request, peer).await)
             }
         });
-        let mut conversation = pin!(http2().serve_connection(TokioIo::new(stream), service));
+        let mut conversation =
+            Box::pin(http2().serve_connection(TokioIo::new(&mut stream), service));
         tokio::select! {
             result = &mut conversation => return result.map_err(io::Error::other),
             () = self.retirement() => conversation.as_mut().graceful_shutdown(),
         }
-        conversation.await.map_err(io::Error::other)
+        conversation.await.map_err(io::Error::other)?;
+        // Closing while the client still sends would reset it, before it reads the last replies.
+        let _ = timeout(SHUTDOWN_QUIET, copy(&mut stream, &mut sink())).await;
+        Ok(())
     }
 
     /// Resolves when a connection that opens now should be asked to go away.
