@@ -7,8 +7,8 @@ mod quotas;
 use std::fmt;
 
 use super::{
-    history::{Call, Fault, History, Reply},
-    scenario::{SECOND, Scenario},
+    history::{Call, Fault, History, Reply, Request},
+    scenario::{RETENTION, SECOND, Scenario},
 };
 use crate::ledger::Error;
 
@@ -71,6 +71,19 @@ pub fn check(scenario: &Scenario, history: &History) -> Vec<Violation> {
     findings.0
 }
 
+/// A large response is read after its record, and both can expire in between.
+fn may_meet_expiry(history: &History, call: &Call) -> bool {
+    let key = match call.request {
+        Request::Get { key } => key,
+        Request::Reserve(ask) => ask.key,
+        _ => return false,
+    };
+    history.calls.iter().any(|commit| {
+        matches!(commit.request, Request::Commit { by, .. } if by.key == key)
+            && commit.sent + RETENTION <= call.ended
+    })
+}
+
 fn failures(scenario: &Scenario, history: &History, findings: &mut Findings) {
     let is_healthy = scenario.mishaps == 0 && !scenario.outages && !scenario.drops_leases;
     for call in &history.calls {
@@ -87,7 +100,9 @@ fn failures(scenario: &Scenario, history: &History, findings: &mut Findings) {
         );
 
         let has_cause = match &call.reply {
-            Reply::Failed(Error::StoreUnavailable) => !is_healthy || scenario.fills_up,
+            Reply::Failed(Error::StoreUnavailable) => {
+                !is_healthy || scenario.fills_up || may_meet_expiry(history, call)
+            }
             Reply::Failed(Error::LedgerFull) => scenario.fills_up,
             Reply::Failed(Error::NoRecord | Error::ReservationLost | Error::AlreadyCommitted) => {
                 true
