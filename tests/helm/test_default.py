@@ -205,6 +205,8 @@ def test_a_member_that_lost_its_volume_is_replaced_as_the_docs_say(namespace, re
             assert "unhealthy cluster" in str(error)
 
     eventually("it is removed", lambda: changes("remove", member))
+    # Until a removed leader has a successor, etcd drops a change and never answers.
+    release.etcdctl("endpoint", "health")
     eventually("it is added", lambda: changes("add", name, "--peer-urls", peer_url))
     namespace.kubectl("delete", f"pvc/data-{name}", f"pod/{name}")
     release.settle()
