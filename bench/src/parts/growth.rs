@@ -16,15 +16,15 @@ use crate::{
 
 pub async fn bytes_per_record(bench: &Bench) -> Result<Table> {
     const RECORDS: u64 = 50_000;
-    let mut table = Table::new(["JSON response, bytes", "etcd bytes a record", "With history"]);
+    let mut table = Table::new(["JSON response, bytes", "etcd bytes a record", "Defragmented"]);
     for response_bytes in [100, 600, 2000] {
         let etcd = Etcd::start(1).await?;
         let semel = Semel::on_etcd(bench, &etcd, 1).await?;
         let amount = format!("--operations {RECORDS} --response-bytes {response_bytes}");
         semel.load(&format!("{PAIRS} --duration 1h {amount}")).await?;
-        let [whole, compacted] = [etcd.used_bytes().await?, etcd.compacted_bytes().await?]
-            .map(|bytes| rounded(bytes / RECORDS as f64));
-        table.row([&response_bytes.to_string(), &compacted, &whole]);
+        let sizes = [etcd.compacted_bytes().await?, etcd.defragmented_bytes().await?];
+        let [compacted, defragmented] = sizes.map(|bytes| rounded(bytes / RECORDS as f64));
+        table.row([&response_bytes.to_string(), &compacted, &defragmented]);
     }
     Ok(table)
 }

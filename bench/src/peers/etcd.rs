@@ -69,7 +69,13 @@ impl Etcd {
         self.used_bytes().await
     }
 
-    pub async fn used_bytes(&self) -> Result<f64> {
+    /// The bytes in use once the gaps that compaction leaves in pages are closed.
+    pub async fn defragmented_bytes(&self) -> Result<f64> {
+        self.client.clone().defragment().await?;
+        self.used_bytes().await
+    }
+
+    async fn used_bytes(&self) -> Result<f64> {
         let mut client = self.client.clone();
         // The figure follows etcd's commits to its file, and freed pages count a commit later.
         for _ in 0..2 {
