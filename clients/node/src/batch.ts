@@ -2,7 +2,7 @@
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { status } from "@grpc/grpc-js";
-import { LedgerError, PASSING_CODES } from "./errors.js";
+import { isPassingOrLockedOut, LedgerError, PASSING_CODES } from "./errors.js";
 import {
   type BatchRequest_ItemSchema,
   type BatchResponse_Item,
@@ -18,7 +18,7 @@ import {
   toResponse,
   type WorkResponse,
 } from "./messages.js";
-import type { Connection } from "./replicas.js";
+import type { Connection, Send } from "./replicas.js";
 
 export type BatchItem =
   | { reserve: Request }
@@ -42,11 +42,15 @@ export async function batch(connection: Connection, items: BatchItem[]): Promise
   const { replicas, resendForMs, commitForMs } = connection;
   const slots: Slot[] = items.map((item) => ({ call: toCall(item) }));
   const endsAttempts = items.some((item) => "commit" in item || "release" in item);
+  const resend = (call: (send: Send) => Promise<void>) =>
+    endsAttempts
+      ? replicas.resend(commitForMs, call, isPassingOrLockedOut)
+      : replicas.resend(resendForMs, call);
 
   const settle = async (unsettled: Slot[]) => {
     let pending = unsettled;
     try {
-      await replicas.resend(endsAttempts ? commitForMs : resendForMs, async (send) => {
+      await resend(async (send) => {
         const calls = pending.map(({ call }) => ({ call }));
         const reply = await send(Ledger.method.batch, { items: calls });
         for (const [index, slot] of pending.entries()) slot.result = reply.items[index]?.result;

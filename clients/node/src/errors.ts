@@ -62,6 +62,12 @@ export function isPassing(error: unknown): error is LedgerError {
   return error instanceof LedgerError && PASSING_CODES.has(error.code);
 }
 
+/** Also a refused credential, as during a botched rotation. For calls that end an attempt. */
+export function isPassingOrLockedOut(error: unknown): error is LedgerError {
+  const lockedOut = [status.UNAUTHENTICATED, status.PERMISSION_DENIED];
+  return isPassing(error) || (error instanceof LedgerError && lockedOut.includes(error.code));
+}
+
 export function fromGrpc(error: ServiceError): LedgerError {
   const [details] = error.metadata.get("grpc-status-details-bin");
   let reason = ErrorReason.UNSPECIFIED;

@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Duration, durationMs } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
-import { LedgerError } from "./errors.js";
+import { isPassingOrLockedOut, LedgerError } from "./errors.js";
 import { Ledger, type Reservation } from "./generated/semel/v1/ledger_pb.js";
 import { type Response, toResponse } from "./messages.js";
 import type { Connection, Send } from "./replicas.js";
@@ -75,7 +75,8 @@ export class Hold {
     this.#isWorking = false;
     clearTimeout(this.#lapse);
     try {
-      await this.#connection.replicas.resend(this.#connection.commitForMs, call);
+      const { replicas, commitForMs } = this.#connection;
+      await replicas.resend(commitForMs, call, isPassingOrLockedOut);
     } finally {
       this.#finished.abort();
     }

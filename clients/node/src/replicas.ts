@@ -49,7 +49,11 @@ export class Replicas {
   }
 
   /** Repeats `call` until it gets a lasting answer or `resendForMs` has passed. */
-  async resend<Reply>(resendForMs: number, call: (send: Send) => Promise<Reply>): Promise<Reply> {
+  async resend<Reply>(
+    resendForMs: number,
+    call: (send: Send) => Promise<Reply>,
+    isResent = isPassing,
+  ): Promise<Reply> {
     const count = this.#replicas.length;
     const started = performance.now();
     let index = this.#current;
@@ -59,7 +63,7 @@ export class Replicas {
       try {
         return await call(this.#sendTo(this.#replicas[index] as Replica));
       } catch (error) {
-        if (!isPassing(error)) throw error;
+        if (!isResent(error)) throw error;
         const next = (index + 1) % count;
         if (this.#current === index) this.#current = next;
         index = next;

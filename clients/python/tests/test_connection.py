@@ -10,21 +10,26 @@ import trustme
 from opentelemetry.sdk.trace import TracerProvider
 
 import semel
-from processes import PATIENCE
+from processes import PATIENCE, eventually
 from semel.v1 import ledger_pb2 as pb
 from works import PAID, never, pay
 
-CLIENTS = f"""
+TOKEN_CLIENT = """
 [[client]]
 name = "by-token"
-token_sha256 = "{hashlib.sha256(b"secret").hexdigest()}"
+token_sha256 = "{}"
 namespaces = ["default"]
-
+"""
+CERTIFICATE_CLIENT = """
 [[client]]
 name = "by-certificate"
 certificate = "payouts.example"
 namespaces = ["default"]
 """
+
+
+def entry_for(token):
+    return TOKEN_CLIENT.format(hashlib.sha256(token.encode()).hexdigest())
 
 
 @pytest.mark.parametrize(
@@ -47,7 +52,7 @@ def test_tokens_and_certificates(processes, etcd, reserve, tmp_path):
     authority = trustme.CA()
     server, caller = authority.issue_cert("127.0.0.1"), authority.issue_cert("payouts.example")
     files = {
-        "clients": CLIENTS.encode(),
+        "clients": (entry_for("secret") + CERTIFICATE_CLIENT).encode(),
         "tls-cert": server.cert_chain_pems[0].bytes(),
         "tls-key": server.private_key_pem.bytes(),
         "tls-client-ca": authority.cert_pem.bytes(),
@@ -68,6 +73,33 @@ def test_tokens_and_certificates(processes, etcd, reserve, tmp_path):
         once(never, trusted, token="guess")
     with pytest.raises(semel.NotReserved, match="UNAVAILABLE"):
         once(never, token="secret", resend_for=0)
+
+
+def test_a_commit_outlasts_a_botched_rotation(processes, etcd, connect, reserve, tmp_path):
+    clients = tmp_path / "clients.toml"
+    clients.write_text(entry_for("secret"))
+    client = connect(processes.replica(etcd, f"--clients={clients}").url, token="secret")
+
+    def is_locked_out():
+        try:
+            client.admit(pb.AdmitRequest(scope="rotation"))
+        except semel.LedgerError as error:
+            return error.code == grpc.StatusCode.UNAUTHENTICATED
+
+    def botch_a_rotation(_attempt=None):
+        clients.write_text(entry_for("other"))
+        eventually(is_locked_out)
+        # The replica takes half a second or more to apply this, so it refuses the next call.
+        clients.write_text(entry_for("secret"))
+        return PAID
+
+    client.once(reserve("alone"), botch_a_rotation)
+    assert client.once(reserve("alone"), never).outcome == pb.OUTCOME_REPLAYED
+
+    [held] = client.batch(pb.BatchRequest(items=[{"reserve": reserve("batched")}])).items
+    commit = pb.CommitRequest(token=held.reserve.reservation.token, response=botch_a_rotation())
+    client.batch(pb.BatchRequest(items=[{"commit": commit}]))
+    assert client.once(reserve("batched"), never).outcome == pb.OUTCOME_REPLAYED
 
 
 def test_every_call_carries_the_current_trace(connect, network, reserve):

@@ -53,3 +53,9 @@ def is_passing(error: LedgerError) -> bool:
         StatusCode.INTERNAL,
         StatusCode.DEADLINE_EXCEEDED,
     }
+
+
+def is_passing_or_locked_out(error: LedgerError) -> bool:
+    """Also a refused credential, as during a botched rotation. For calls that end an attempt."""
+    locked_out = {StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED}
+    return is_passing(error) or error.code in locked_out

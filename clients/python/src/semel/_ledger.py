@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from grpc import StatusCode
 
 from . import _background
-from ._errors import LedgerError, NotReserved, is_passing
+from ._errors import LedgerError, NotReserved, is_passing, is_passing_or_locked_out
 from ._replicas import Replicas, Reply, backoff
 from .v1 import ledger_pb2 as pb
 
@@ -73,7 +73,10 @@ class Ledger:
 
     async def finish(self, request: Message, reply: type[Reply]) -> Reply:
         """For a call whose loss would leave a key abandoned."""
-        return (await self.replicas.call(request, reply, self.commit_for))[0]
+        answer, _ = await self.replicas.call(
+            request, reply, self.commit_for, is_resent=is_passing_or_locked_out
+        )
+        return answer
 
     async def reserve(self, request: pb.ReserveRequest) -> tuple[pb.ReserveResponse, float]:
         request.attempt_id = secrets.token_hex(16)
@@ -93,16 +96,16 @@ class Ledger:
             raise NotReserved(*error.args) from None
 
     async def batch(self, request: pb.BatchRequest) -> pb.BatchResponse:
-        resend_for = self.resend_for
+        resend_for, send = self.resend_for, self.call
         for item in request.items:
             if item.HasField("reserve") and not item.reserve.attempt_id:
                 item.reserve.attempt_id = secrets.token_hex(16)
             if item.commit.HasField("response"):
                 fit_to_send(item.commit.response)
             if item.HasField("commit") or item.HasField("release"):
-                resend_for = self.commit_for
+                resend_for, send = self.commit_for, self.finish
         give_up = time.monotonic() + resend_for
-        reply, _ = await self.replicas.call(request, pb.BatchResponse, resend_for)
+        reply = await send(request, pb.BatchResponse)
 
         # The store can fail some items and not others. The answers that came are never dropped.
         for pause in backoff():

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import random
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar, cast
 from urllib.parse import urlsplit
@@ -53,7 +53,12 @@ class Replicas:
         self._current = random.randrange(len(self._targets))
 
     async def call(
-        self, request: Message, reply: type[Reply], resend_for: float, wait: float = 0
+        self,
+        request: Message,
+        reply: type[Reply],
+        resend_for: float,
+        wait: float = 0,
+        is_resent: Callable[[LedgerError], bool] = is_passing,
     ) -> tuple[Reply, float]:
         """Sends the request until it gets a lasting answer or `resend_for` has passed.
 
@@ -67,7 +72,7 @@ class Replicas:
                 return reply.FromString(await self._send(replica, request, wait)), sent
             except grpc.RpcError as failure:
                 error, asked_pause = _read(failure)
-            if not is_passing(error):
+            if not is_resent(error):
                 break
             if self._current == replica:
                 self._current = (replica + 1) % count
