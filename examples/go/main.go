@@ -1,4 +1,4 @@
-// Payout pays once for each key, through plain gRPC stubs. docs/clients.md says how to build it.
+// Payout pays once for each key, through plain gRPC stubs. docs/guides/clients.md says how to build it.
 package main
 
 import (
