@@ -1,4 +1,4 @@
-//! Generates the gRPC API from `proto/`, and the descriptors that reflection serves.
+//! Compiles `proto/` into the descriptors that reflection serves.
 
 use std::{env, error::Error, fs, path::PathBuf};
 
@@ -15,6 +15,5 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().bytes(".semel").btree_map(".semel").compile_fds(descriptors)?;
     Ok(())
 }

@@ -1,15 +1,20 @@
 //! One consistent ledger of idempotency keys, rate limits and quotas.
 //!
 //! Programs call the service through [`client`], or through the plain gRPC stubs in [`proto`].
+//! Both come from the crate `semel-client`, which builds without the server.
+
+pub use semel_client::{self as client, proto};
+
+#[cfg(any(test, feature = "fuzzing"))]
+mod testing;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub use testing::fuzz;
 
 // Each layer depends only on those below it.
 #[doc(hidden)]
 pub mod cli;
 
-pub mod client;
-#[cfg(any(test, feature = "fuzzing"))]
-#[doc(hidden)]
-pub mod fuzz;
 mod gateway;
 
 mod grpc;
@@ -22,5 +27,4 @@ mod policy;
 
 mod store;
 
-pub mod proto;
 mod telemetry;

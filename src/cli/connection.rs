@@ -42,7 +42,10 @@ impl Connection {
     pub fn channels(&self) -> anyhow::Result<Vec<Channel>> {
         let has_files = self.ledger_ca.is_some() || self.ledger_cert.is_some();
         let tls = has_files.then(|| self.tls()).transpose()?;
-        self.ledger.iter().map(|url| Ok(client::channel(url.trim(), tls.as_ref())?)).collect()
+        self.ledger
+            .iter()
+            .map(|url| Ok(client::internal::channel(url.trim(), tls.as_ref())?))
+            .collect()
     }
 
     /// The bearer token, without the line ending that a file or a Secret may have added.

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use futures_util::future::join_all;
 use prost::Message;
 
-use super::{Context, Engine, Replied, call::Call, inbox::Receipt};
+use super::{Context, Engine, Replied, call::Call, inbox::PendingReply};
 use crate::{
     ledger::{Commit, Decision, Error, Extend, Release, Reserve, Reserved, Try},
     proto,
@@ -27,14 +27,14 @@ pub enum ItemResult<R = Box<Replied<proto::ReserveResponse>>> {
 }
 
 enum Sent {
-    Reserve(Receipt<Reserved>),
-    Commit(Receipt<proto::CommitResponse>),
-    Extend(Receipt<proto::ExtendResponse>),
-    Release(Receipt<proto::ReleaseResponse>),
+    Reserve(PendingReply<Reserved>),
+    Commit(PendingReply<proto::CommitResponse>),
+    Extend(PendingReply<proto::ExtendResponse>),
+    Release(PendingReply<proto::ReleaseResponse>),
 }
 
 /// A result whose saved response is still packed.
-type Decided = Result<ItemResult<Box<(Reserved, Revision)>>, Error>;
+type Decided = Result<ItemResult<Box<(Reserved, Option<Revision>)>>, Error>;
 
 impl Engine {
     /// Items that have already failed keep their places.
@@ -115,19 +115,19 @@ impl Engine {
         calls: &mut Vec<Call>,
         decision: D,
         context: &Context,
-    ) -> Result<Receipt<D::Answer>, Error> {
-        let (call, receipt) = self.shared.admit(decision, context.deadline)?;
+    ) -> Result<PendingReply<D::Answer>, Error> {
+        let (call, pending) = self.shared.admit(decision, context.deadline)?;
         calls.push(call);
-        Ok(receipt)
+        Ok(pending)
     }
 }
 
 async fn receive(sent: Result<Sent, Error>) -> Decided {
     Ok(match sent? {
-        Sent::Reserve(receipt) => ItemResult::Reserve(Box::new(receipt.reply().await?)),
-        Sent::Commit(receipt) => ItemResult::Commit(receipt.reply().await?.0),
-        Sent::Extend(receipt) => ItemResult::Extend(receipt.reply().await?.0),
-        Sent::Release(receipt) => ItemResult::Release(receipt.reply().await?.0),
+        Sent::Reserve(pending) => ItemResult::Reserve(Box::new(pending.reply().await?)),
+        Sent::Commit(pending) => ItemResult::Commit(pending.reply().await?.0),
+        Sent::Extend(pending) => ItemResult::Extend(pending.reply().await?.0),
+        Sent::Release(pending) => ItemResult::Release(pending.reply().await?.0),
     })
 }
 

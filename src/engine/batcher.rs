@@ -16,14 +16,14 @@ use tracing::{Instrument, Span};
 use super::{
     Shared,
     cache::Cache,
-    group::{self, Conditions, Group, Space},
+    group::{Conditions, Group, Space},
     leases::Leases,
     queue::Queue,
     turns::Turns,
 };
 use crate::{
     ledger::{Error, Marker, Surroundings, keys},
-    store::{self, Entry, LeaseId, MAX_STEPS, Outcome, Step},
+    store::{self, Entry, LeaseId, MAX_STEPS, Step, StepResult},
 };
 
 /// While one batch is being made durable, the next is on its way.
@@ -54,7 +54,7 @@ struct Batch {
 
 struct Landing {
     batch: Batch,
-    result: Result<Vec<Outcome>, store::Error>,
+    result: Result<Vec<StepResult>, store::Error>,
     /// Steps that are not reported written may be so all the same, now or later.
     in_doubt: bool,
 }
@@ -117,7 +117,7 @@ impl Batcher {
             match step {
                 Some(mut step) => {
                     self.turns.arbitrate(&mut group, &mut step, &mut self.leases, instant);
-                    bytes = bytes.saturating_sub(group::size(&step));
+                    bytes = bytes.saturating_sub(step.bytes());
                     batch.groups.push(group);
                     batch.steps.push(step);
                 }
@@ -147,17 +147,17 @@ impl Batcher {
     }
 
     fn land(&mut self, Landing { batch, result, in_doubt }: Landing) {
-        let mut outcomes = match result {
-            Ok(outcomes) => outcomes,
+        let mut results = match result {
+            Ok(results) => results,
             Err(error) => return self.fail(batch, &error, in_doubt),
         };
-        if let Some(Outcome::Read(mut found)) = outcomes.split_off(batch.groups.len()).pop() {
+        if let Some(StepResult::Read(mut found)) = results.split_off(batch.groups.len()).pop() {
             self.turns.learn(found.pop().unwrap_or_default(), Instant::now());
         }
-        for ((group, step), outcome) in batch.groups.into_iter().zip(batch.steps).zip(outcomes) {
+        for ((group, step), outcome) in batch.groups.into_iter().zip(batch.steps).zip(results) {
             match outcome {
-                Outcome::Written(revision) => self.answer(group, step, revision),
-                Outcome::Read(found) => self.learn(group, step, found, in_doubt),
+                StepResult::Written(revision) => self.answer(group, step, revision),
+                StepResult::Read(found) => self.learn(group, step, found, in_doubt),
             }
         }
     }
@@ -165,7 +165,7 @@ impl Batcher {
     fn answer(&mut self, mut group: Group, step: Step, revision: store::Revision) {
         self.cache.wrote(step.writes, revision);
         for call in group.calls.extract_if(.., |call| call.decision.is_decided()) {
-            call.decision.answer(revision);
+            call.decision.answer(Some(revision));
         }
         group.contest.turn = None;
         self.end(group);
@@ -209,7 +209,7 @@ impl Batcher {
                 });
             }
             _ => {
-                self.max_batch_bytes = batch.steps.iter().map(group::size).sum::<usize>() / 2;
+                self.max_batch_bytes = batch.steps.iter().map(Step::bytes).sum::<usize>() / 2;
                 tracing::warn!(
                     bytes = self.max_batch_bytes,
                     "the store refused a batch; making them smaller"

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// An answer, and the revision of the step that carried it if that step wrote.
-pub type Reply<A> = Result<(A, Revision), Error>;
+pub type Reply<A> = Result<(A, Option<Revision>), Error>;
 
 pub struct Call {
     pub roots: Vec<Bytes>,
@@ -24,7 +24,7 @@ pub struct Call {
     /// Its answer rests on writes of its own in the step being sent.
     pub writes: bool,
     pub span: Span,
-    pub decision: Box<dyn Pending>,
+    pub decision: Box<dyn AnyDecision>,
     pub _memory: OwnedSemaphorePermit,
 }
 
@@ -35,13 +35,13 @@ impl Call {
     }
 }
 
-pub trait Pending: Send {
+pub trait AnyDecision: Send {
     /// Keeps the answer or the error, which stands only once the store confirms the draft.
     fn decide(&mut self, draft: &mut Draft) -> Result<(), Stop>;
     fn is_decided(&self) -> bool;
     fn is_repeatable(&self) -> bool;
     fn is_cancelled(&self) -> bool;
-    fn answer(self: Box<Self>, revision: Revision);
+    fn answer(self: Box<Self>, written: Option<Revision>);
     fn fail(self: Box<Self>, error: Error);
 }
 
@@ -57,7 +57,7 @@ impl<D: Decision> Typed<D> {
     }
 }
 
-impl<D: Decision> Pending for Typed<D> {
+impl<D: Decision> AnyDecision for Typed<D> {
     fn decide(&mut self, draft: &mut Draft) -> Result<(), Stop> {
         self.result = None;
         self.result = Some(match self.decision.decide(draft) {
@@ -83,9 +83,9 @@ impl<D: Decision> Pending for Typed<D> {
         !D::FINISHES && self.reply.is_closed()
     }
 
-    fn answer(self: Box<Self>, revision: Revision) {
+    fn answer(self: Box<Self>, written: Option<Revision>) {
         if let Some(result) = self.result {
-            let _ = self.reply.send(result.map(|answer| (answer, revision)));
+            let _ = self.reply.send(result.map(|answer| (answer, written)));
         }
     }
 

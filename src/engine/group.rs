@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{call::Call, turns::Contest};
 use crate::{
     ledger::{Draft, Error, Keyring, Millis, Moment, Snapshot, Stop, Surroundings},
-    store::{Guard, MAX_STEP_WIDTH, Read, Step, Write},
+    store::{MAX_STEP_WIDTH, Step},
 };
 
 /// A group takes in no new calls, so its snapshot is newer than all of them, and a trickle of
@@ -66,7 +66,7 @@ impl Group {
             call.writes = result.is_ok() && !draft.staged().writes.is_empty();
 
             match result {
-                Ok(()) if draft.is_confirmed() && !call.writes => call.decision.answer(0),
+                Ok(()) if draft.is_confirmed() && !call.writes => call.decision.answer(None),
                 Err(Stop::NoLease) if draft.is_confirmed() && exhausted => {
                     call.decision.fail(Error::LedgerFull);
                 }
@@ -118,25 +118,6 @@ impl Space {
             && kept.reads.len() + staged.reads.len() <= MAX_STEP_WIDTH
             && kept.writes.len() + staged.writes.len() < MAX_STEP_WIDTH;
         (self.is_empty && is_first_of_group)
-            || (is_narrow && size(kept) + size(staged) <= self.bytes)
+            || (is_narrow && kept.bytes() + staged.bytes() <= self.bytes)
     }
-}
-
-/// About what a step adds to a request.
-pub fn size(step: &Step) -> usize {
-    /// The store's prefix and framing, for each key.
-    const OVERHEAD: usize = 48;
-    let guards = step.guards.iter().map(|guard| match guard {
-        Guard::Unchanged { key, .. } => OVERHEAD + key.len(),
-        Guard::NothingNewer { prefix, .. } => 2 * (OVERHEAD + prefix.len()),
-    });
-    let writes = step.writes.iter().map(|write| match write {
-        Write::Put { key, value, .. } => OVERHEAD + key.len() + value.len(),
-        Write::Delete { key } => OVERHEAD + key.len(),
-    });
-    let reads = step.reads.iter().map(|read| match read {
-        Read::Key(key) => OVERHEAD + key.len(),
-        Read::Range { start, .. } => 2 * (OVERHEAD + start.len()),
-    });
-    guards.chain(writes).chain(reads).sum()
 }

@@ -56,12 +56,12 @@ impl Inbox {
 }
 
 /// Where a call's answer will arrive.
-pub struct Receipt<A> {
+pub struct PendingReply<A> {
     reply: oneshot::Receiver<Reply<A>>,
     deadline: Instant,
 }
 
-impl<A> Receipt<A> {
+impl<A> PendingReply<A> {
     pub async fn reply(self) -> Reply<A> {
         match timeout_at(self.deadline, self.reply).await {
             Ok(Ok(reply)) => reply,
@@ -82,16 +82,16 @@ impl Shared {
         decision: D,
         deadline: Option<Instant>,
     ) -> Reply<D::Answer> {
-        let (call, receipt) = self.admit(decision, deadline)?;
+        let (call, pending) = self.admit(decision, deadline)?;
         self.inbox.send([call]);
-        receipt.reply().await
+        pending.reply().await
     }
 
     pub(super) fn admit<D: Decision>(
         &self,
         decision: D,
         deadline: Option<Instant>,
-    ) -> Result<(Call, Receipt<D::Answer>), Error> {
+    ) -> Result<(Call, PendingReply<D::Answer>), Error> {
         let (memory, bytes) = (&self.inbox.memory, CALL_BYTES + decision.weight());
         if !D::FINISHES && memory.available_permits() < FINISHING_BYTES + bytes {
             return Err(Error::Overloaded);
@@ -110,6 +110,6 @@ impl Shared {
             decision: Box::new(Typed::new(decision, sender)),
             _memory: memory,
         };
-        Ok((call, Receipt { reply, deadline }))
+        Ok((call, PendingReply { reply, deadline }))
     }
 }

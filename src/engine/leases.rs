@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::{Shared, batcher::RETRY_PAUSE};
 use crate::{
     ledger::{Marker, Snapshot, Ticks, keys},
-    store::{self, Guard, LeaseId, Outcome, Read, Revision, Step, Write},
+    store::{self, Guard, LeaseId, Read, Revision, Seen, Step, StepResult, Write},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -186,13 +186,13 @@ async fn grant(shared: &Shared, purpose: Purpose, seconds: u64) -> Result<Marker
         }
     };
     let step = Step {
-        guards: vec![Guard::Unchanged { key: key.clone(), revision: 0 }],
+        guards: vec![Guard::Unchanged { key: key.clone(), seen: Seen::Absent }],
         writes: vec![Write::Put { key: key.clone(), value: Bytes::new(), lease: Some(lease) }],
         reads: vec![Read::Key(key)],
     };
     let revision: Option<Revision> = match shared.store.apply(&[step]).await?.pop() {
-        Some(Outcome::Written(revision)) => Some(revision),
-        Some(Outcome::Read(found)) => found.iter().flatten().next().map(|entry| entry.revision),
+        Some(StepResult::Written(revision)) => Some(revision),
+        Some(StepResult::Read(found)) => found.iter().flatten().next().map(|entry| entry.revision),
         None => None,
     };
     Ok(Marker { lease, revision: revision.ok_or(store::Error::LeaseEnded)? })

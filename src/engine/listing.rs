@@ -8,7 +8,7 @@ use super::{Context, Engine, inbox::store_deadline, scan::Scan};
 use crate::{
     ledger::{self, ClaimsListing, Error, RecordsListing},
     proto,
-    store::{Entry, MAX_STEPS, Outcome, Read, Step},
+    store::{Entry, MAX_STEPS, Read, Step, StepResult},
 };
 
 /// Leaves a page well within a gRPC message.
@@ -90,7 +90,7 @@ impl Engine {
         let mut existing = HashSet::default();
         for steps in steps.collect::<Vec<_>>().chunks(MAX_STEPS) {
             for outcome in self.shared.store.apply(steps).await? {
-                if let Outcome::Read(found) = outcome {
+                if let StepResult::Read(found) = outcome {
                     existing.extend(found.into_iter().flatten().map(|entry| entry.key));
                 }
             }

@@ -5,7 +5,7 @@ use opentelemetry::{
     metrics::{Counter, Gauge, Histogram},
 };
 
-use crate::store::Room;
+use crate::store::Fullness;
 
 pub struct Metrics {
     batch_calls: Histogram<u64>,
@@ -46,9 +46,9 @@ impl Metrics {
         self.retries.add(1, &[KeyValue::new("cause", cause)]);
     }
 
-    pub fn measured(&self, room: Room) {
-        self.used.record(room.used, &[]);
-        room.quota.into_iter().for_each(|quota| self.quota.record(quota, &[]));
+    pub fn measured(&self, fullness: Fullness) {
+        self.used.record(fullness.used, &[]);
+        fullness.quota.into_iter().for_each(|quota| self.quota.record(quota, &[]));
     }
 
     pub fn counted_abandoned(&self, records: u64) {

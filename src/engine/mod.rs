@@ -4,17 +4,15 @@ mod batch;
 mod batcher;
 mod cache;
 mod call;
-mod calls;
+mod fullness;
 mod group;
 mod inbox;
 mod leases;
 mod listing;
 mod metrics;
 mod queue;
-mod room;
+mod rpcs;
 mod scan;
-#[cfg(test)]
-mod simulation;
 mod sweeper;
 mod turns;
 
@@ -28,7 +26,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::{
     batch::{Item, ItemResult},
-    calls::{Context, Replied},
+    rpcs::{Context, Replied},
 };
 use self::{batcher::Batcher, inbox::Inbox, metrics::Metrics};
 use crate::{
@@ -108,7 +106,7 @@ impl Engine {
         let running = CancellationToken::new();
         let batcher = Batcher::new(shared.clone(), settings.keys_per_lease);
         spawn_while(&running, batcher.run());
-        spawn_while(&running, room::watch(shared.clone(), settings.full_at));
+        spawn_while(&running, fullness::watch(shared.clone(), settings.full_at));
         spawn_while(&running, sweeper::tick(shared.clone()));
         spawn_while(&running, sweeper::scan(shared.clone()));
         Self { shared, _running: Arc::new(running.drop_guard()) }

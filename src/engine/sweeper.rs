@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::{Shared, scan::Scan};
 use crate::{
     ledger::{Error, Sweep, Ticks, keys},
-    store::{Entry, Guard, Read, Step, Write},
+    store::{Entry, Guard, Read, Seen, Step, Write},
 };
 
 const LEASES_AT_ONCE: usize = 256;
@@ -38,9 +38,8 @@ async fn tick_once(shared: &Shared) -> Result<(), Error> {
     }
     period.await;
 
-    let revision = seen.map_or(0, |entry| entry.revision);
     let raise = Step {
-        guards: vec![Guard::Unchanged { key: keys::TICKS, revision }],
+        guards: vec![Guard::Unchanged { key: keys::TICKS, seen: Seen::of(seen.as_ref()) }],
         writes: vec![Write::Put { key: keys::TICKS, value: Ticks::encode(tick + 1), lease: None }],
         reads: Vec::new(),
     };
@@ -90,12 +89,12 @@ async fn sweep(shared: &Shared, entries: &[Entry]) -> u64 {
     let admitted = uncommitted.filter_map(|entry| {
         shared.admit(Sweep::new(&namespaces, &entry.key, shared.ticks).ok()?, None).ok()
     });
-    let (calls, receipts): (Vec<_>, Vec<_>) = admitted.unzip();
+    let (calls, replies): (Vec<_>, Vec<_>) = admitted.unzip();
     shared.inbox.send(calls);
 
     let mut abandoned = 0;
-    for receipt in receipts {
-        match receipt.reply().await {
+    for pending in replies {
+        match pending.reply().await {
             Ok((is_abandoned, _)) => abandoned += u64::from(is_abandoned),
             Err(error) => tracing::debug!(%error, "the sweeper passed over a record"),
         }

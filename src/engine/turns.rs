@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{group::Group, leases::Leases};
 use crate::{
     ledger::{Snapshot, keys},
-    store::{Entry, Guard, Read, Revision, Step, Write},
+    store::{Entry, Guard, Read, Revision, Seen, Step, Write},
 };
 
 const LOSSES_BEFORE_ASKING: u32 = 2;
@@ -34,10 +34,9 @@ impl Contest {
     /// Notes a loss if it was a counter that made the step fail.
     pub fn failed(&mut self, step: &Step, found: &Snapshot) {
         let lost = step.guards.iter().find_map(|guard| match guard {
-            Guard::Unchanged { key, revision } if keys::is_counter(key) => {
-                let now =
-                    found.get(&Read::Key(key.clone()))?.first().map_or(0, |entry| entry.revision);
-                (now != *revision).then_some(key)
+            Guard::Unchanged { key, seen } if keys::is_counter(key) => {
+                let now = Seen::of(found.get(&Read::Key(key.clone()))?.first());
+                (now != *seen).then_some(key)
             }
             _ => None,
         });

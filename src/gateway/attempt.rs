@@ -11,13 +11,13 @@ use tracing::Instrument;
 use super::{
     Gateway, Response,
     buffer::{Buffer, Buffered, MAX_FRAME_BYTES, ReadError},
+    error::GatewayError,
     headers::{SEMEL_ATTEMPT, SEMEL_FENCE, SEMEL_RECORD_ID},
-    refusal::Refusal,
     replay,
     upstream::UpstreamError,
 };
 use crate::{
-    client::{Hold, reason},
+    client::{internal::HeldKey, reason},
     policy::MAX_RESPONSE_BYTES,
     proto::{self, ErrorReason},
 };
@@ -40,10 +40,10 @@ impl Gateway {
     /// nothing, and its Commit still counts unless the key was taken over.
     pub(super) async fn run_attempt(
         &self,
-        hold: Hold,
+        hold: HeldKey,
         mut head: request::Parts,
         body: Buffered,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, GatewayError> {
         let reservation = hold.attempt().reservation();
         head.headers.insert(SEMEL_ATTEMPT, reservation.attempt.into());
         head.headers.insert(SEMEL_FENCE, reservation.fence.into());
@@ -53,7 +53,7 @@ impl Gateway {
         // The request keeps its room until the attempt ends, which bounds the attempts in flight.
         let _room = body.read().clone();
         let (ending, response) = if hold.attempt().is_lost() {
-            (Ending::Free, Err(Refusal::ledger_unavailable()))
+            (Ending::Free, Err(GatewayError::ledger_unavailable()))
         } else {
             match self.exchange(head, body).await {
                 Ok((ending, response)) => (ending, Ok(response)),
@@ -99,7 +99,7 @@ impl Gateway {
     }
 
     /// Comes before the response, so that a client's next request finds the key settled.
-    async fn settle(&self, hold: Hold, ending: Ending) {
+    async fn settle(&self, hold: HeldKey, ending: Ending) {
         let metrics = self.metrics.clone();
         let settling = async move {
             let record_id = hold.attempt().reservation().record_id.clone();

@@ -10,21 +10,19 @@ use http::{
 use http_body_util::{BodyExt, Limited};
 use tokio::time::timeout;
 
-use super::{Response, buffer::MAX_FRAME_BYTES, refusal::Refusal, upstream::Upstream, whole_body};
+use super::{
+    Response, buffer::MAX_FRAME_BYTES, error::GatewayError, headers::DESCRIBING_HEADERS,
+    upstream::Upstream, whole_body,
+};
 
-const X_FORWARDED_METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
-const X_FORWARDED_URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-
-/// The headers that the auth service may trust, since no client can set them.
-pub const DESCRIBING_HEADERS: [HeaderName; 2] = [X_FORWARDED_METHOD, X_FORWARDED_URI];
 
 pub struct AuthService {
     url: Uri,
     service: Upstream,
 }
 
-pub enum Verdict {
+pub enum Permission {
     /// With the reply's headers, which `auth:` sources read.
     Allowed(HeaderMap),
     /// With the reply, which goes to the client.
@@ -36,27 +34,27 @@ impl AuthService {
         Ok(Self { url: url.clone(), service: Upstream::new(url, timeout)? })
     }
 
-    pub async fn ask(&self, about: &request::Parts) -> Result<Verdict, Refusal> {
+    pub async fn ask(&self, about: &request::Parts) -> Result<Permission, GatewayError> {
         let (mut head, ()) = Request::new(()).into_parts();
         head.uri = self.url.clone();
         head.headers = describe(about);
         let reply = self.service.send(head, whole_body("")).await.map_err(|error| {
             tracing::warn!(error = error.causes(), "the auth service did not answer");
-            Refusal::auth_unavailable()
+            GatewayError::auth_unavailable()
         })?;
 
         let status = reply.status();
         if status.is_redirection() || status.is_client_error() {
-            Ok(Verdict::Denied(reply.map(BodyExt::boxed_unsync)))
+            Ok(Permission::Denied(reply.map(BodyExt::boxed_unsync)))
         } else if status.is_success() {
             let (head, body) = reply.into_parts();
             // Only a connection whose reply was read can be used again.
             let rest = Limited::new(body, MAX_FRAME_BYTES).collect();
             let _ = timeout(Duration::from_secs(1), rest).await;
-            Ok(Verdict::Allowed(head.headers))
+            Ok(Permission::Allowed(head.headers))
         } else {
             tracing::warn!(status = status.as_u16(), "the auth service failed");
-            Err(Refusal::auth_unavailable())
+            Err(GatewayError::auth_unavailable())
         }
     }
 }

@@ -8,9 +8,8 @@ use sha2::{Digest, Sha256};
 use super::{
     Gateway, Sources,
     buffer::{Buffer, Buffered, MAX_FRAME_BYTES, ReadError},
-    headers, json,
-    refusal::Refusal,
-    replay,
+    error::GatewayError,
+    headers, json, replay,
     sources::Facts,
 };
 use crate::proto::{self, Payload, ReserveRequest, payload::Content};
@@ -33,10 +32,10 @@ impl Gateway {
         &self,
         body: Incoming,
         has_key: bool,
-    ) -> Result<Buffered, Refusal> {
+    ) -> Result<Buffered, GatewayError> {
         let limit = self.settings.max_body_bytes;
         let room = self.request_budget.room(if has_key { MIN_KEYED_BYTES } else { 0 });
-        let mut body = Buffer::new(body, room.ok_or_else(Refusal::overloaded)?);
+        let mut body = Buffer::new(body, room.ok_or_else(GatewayError::overloaded)?);
 
         let mut has_attributes = false;
         if self.settings.all_sources().any(Sources::reads_body) {
@@ -51,7 +50,7 @@ impl Gateway {
         }
         let body = body.freeze();
         if has_attributes && body.whole().is_none() {
-            return Err(Refusal::body_too_large(limit));
+            return Err(GatewayError::body_too_large(limit));
         }
         Ok(body)
     }
@@ -63,8 +62,8 @@ impl Gateway {
         key: Option<String>,
         facts: &Facts<'_>,
         body: &Buffered,
-    ) -> Result<ReserveRequest, Refusal> {
-        let scope = self.settings.scope.find(facts)?.ok_or_else(Refusal::no_scope)?;
+    ) -> Result<ReserveRequest, GatewayError> {
+        let scope = self.settings.scope.find(facts)?.ok_or_else(GatewayError::no_scope)?;
         let mut request = ReserveRequest::default();
         for (name, sources) in &self.settings.attributes {
             request.attributes.extend(sources.find(facts)?.map(|value| (name.clone(), value)));
@@ -83,7 +82,7 @@ impl Gateway {
     }
 }
 
-fn payload(head: &Parts, body: &Bytes) -> Result<Payload, Refusal> {
+fn payload(head: &Parts, body: &Bytes) -> Result<Payload, GatewayError> {
     let content_type = headers::single(&head.headers, &CONTENT_TYPE)?.unwrap_or_default();
     let content = if body.len() <= MAX_SENT_BODY_BYTES {
         Content::Body(body.clone())
@@ -93,7 +92,7 @@ fn payload(head: &Parts, body: &Bytes) -> Result<Payload, Refusal> {
     Ok(Payload { content_type: replay::from_latin1(content_type), content: Some(content) })
 }
 
-impl From<ReadError> for Refusal {
+impl From<ReadError> for GatewayError {
     fn from(error: ReadError) -> Self {
         match error {
             ReadError::NoRoom => Self::overloaded(),

@@ -7,7 +7,13 @@ use http::{
     header::{CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE},
 };
 
-use super::{auth::DESCRIBING_HEADERS, refusal::Refusal};
+use super::error::GatewayError;
+
+const X_FORWARDED_METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
+const X_FORWARDED_URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
+
+/// The headers that the auth service may trust, since no client can set them.
+pub const DESCRIBING_HEADERS: [HeaderName; 2] = [X_FORWARDED_METHOD, X_FORWARDED_URI];
 
 pub const SEMEL_ATTEMPT: HeaderName = HeaderName::from_static("semel-attempt");
 pub const SEMEL_FENCE: HeaderName = HeaderName::from_static("semel-fence");
@@ -30,7 +36,10 @@ pub fn list<'a>(
 }
 
 /// A header's value. Where lines differ, the upstream might believe another one than we did.
-pub fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a [u8]>, Refusal> {
+pub fn single<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> Result<Option<&'a [u8]>, GatewayError> {
     let values = headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
     only(values, || format!("The request has different values for the header {name}."))
 }
@@ -38,11 +47,11 @@ pub fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'
 pub fn only<T: PartialEq>(
     values: impl IntoIterator<Item = T>,
     complaint: impl FnOnce() -> String,
-) -> Result<Option<T>, Refusal> {
+) -> Result<Option<T>, GatewayError> {
     let mut values = values.into_iter();
     let first = values.next();
     if values.any(|other| Some(&other) != first.as_ref()) {
-        return Err(Refusal::ambiguous(complaint()));
+        return Err(GatewayError::ambiguous(complaint()));
     }
     Ok(first)
 }
@@ -74,9 +83,9 @@ pub fn clean_request(
     method: &Method,
     headers: &mut HeaderMap,
     read_headers: &[HeaderName],
-) -> Result<(), Refusal> {
+) -> Result<(), GatewayError> {
     if method == Method::CONNECT {
-        return Err(Refusal::ambiguous("CONNECT is not supported.".into()));
+        return Err(GatewayError::ambiguous("CONNECT is not supported.".into()));
     }
     remove_hop_by_hop(headers);
     headers.remove(EXPECT);
@@ -87,7 +96,9 @@ pub fn clean_request(
         if METHOD_OVERRIDES.into_iter().any(reads_as)
             && !value.as_bytes().eq_ignore_ascii_case(method.as_str().as_bytes())
         {
-            return Err(Refusal::ambiguous(format!("Send the real method, in place of {name}.")));
+            return Err(GatewayError::ambiguous(format!(
+                "Send the real method, in place of {name}."
+            )));
         }
         let is_ours = as_cgi_reads(name.as_str()).take(6).eq(*b"semel-")
             || DESCRIBING_HEADERS.iter().any(|ours| reads_as(ours.as_str()));
@@ -126,7 +137,7 @@ pub mod tests {
         pairs.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
     }
 
-    fn cleaned(lines: &[&str]) -> Result<HeaderMap, Refusal> {
+    fn cleaned(lines: &[&str]) -> Result<HeaderMap, GatewayError> {
         let mut headers = parse(lines);
         clean_request(&Method::POST, &mut headers, &[HeaderName::from_static("x-api-key")])?;
         Ok(headers)

@@ -4,7 +4,7 @@ use std::iter;
 
 use serde::de::IgnoredAny;
 
-use super::refusal::Refusal;
+use super::error::GatewayError;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -32,7 +32,7 @@ impl Pointer {
     }
 
     /// A string's content, or a number's or boolean's text.
-    pub fn text(&self, body: &[u8]) -> Result<Option<String>, Refusal> {
+    pub fn text(&self, body: &[u8]) -> Result<Option<String>, GatewayError> {
         Ok(self.find(body)?.and_then(|value| match value[0] {
             b'{' | b'[' | b'n' => None,
             b'"' => serde_json::from_slice(value).ok(),
@@ -41,12 +41,12 @@ impl Pointer {
     }
 
     /// An array's length. It is no [`Self::text`], or `[999]` would pass a ceiling as 1.
-    pub fn length(&self, body: &[u8]) -> Result<Option<String>, Refusal> {
+    pub fn length(&self, body: &[u8]) -> Result<Option<String>, GatewayError> {
         let array = self.find(body)?.filter(|value| value[0] == b'[');
         Ok(array.map(|array| items(array).count().to_string()))
     }
 
-    fn find<'a>(&self, body: &'a [u8]) -> Result<Option<&'a [u8]>, Refusal> {
+    fn find<'a>(&self, body: &'a [u8]) -> Result<Option<&'a [u8]>, GatewayError> {
         let mut value = trim(body).trim_ascii_end();
         if serde_json::from_slice::<IgnoredAny>(value).is_err() {
             return Ok(None);
@@ -65,7 +65,7 @@ impl Pointer {
 }
 
 /// Parsers disagree on which of two members counts, and Go's also ignores letter case.
-fn member<'a>(object: &'a [u8], wanted: &str) -> Result<Option<&'a [u8]>, Refusal> {
+fn member<'a>(object: &'a [u8], wanted: &str) -> Result<Option<&'a [u8]>, GatewayError> {
     let folded = |name: &str| name.to_lowercase().to_uppercase();
     let wanted_folded = folded(wanted);
     let mut found = None;
@@ -74,7 +74,7 @@ fn member<'a>(object: &'a [u8], wanted: &str) -> Result<Option<&'a [u8]>, Refusa
         let Ok(name) = serde_json::from_slice::<String>(name) else { continue };
         if folded(&name) == wanted_folded && (found.replace(value).is_some() || name != wanted) {
             let message = format!("Send the JSON member {wanted} once, in that letter case.");
-            return Err(Refusal::ambiguous(message));
+            return Err(GatewayError::ambiguous(message));
         }
     }
     Ok(found)
@@ -101,7 +101,7 @@ fn trim(body: &[u8]) -> &[u8] {
 mod tests {
     use super::*;
 
-    fn find(pointer: &str, body: &str) -> Result<Option<String>, Refusal> {
+    fn find(pointer: &str, body: &str) -> Result<Option<String>, GatewayError> {
         Pointer::parse(pointer).unwrap().text(body.as_bytes())
     }
 

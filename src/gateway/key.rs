@@ -2,13 +2,13 @@
 
 use http::{HeaderMap, HeaderName};
 
-use super::refusal::Refusal;
+use super::error::GatewayError;
 
 /// The ledger judges the key's length and characters.
-pub fn read(headers: &HeaderMap, name: &HeaderName) -> Result<Option<String>, Refusal> {
+pub fn read(headers: &HeaderMap, name: &HeaderName) -> Result<Option<String>, GatewayError> {
     let mut key = None;
     for value in headers.get_all(name) {
-        let invalid = |problem| Refusal::key_invalid(format!("The header {name} {problem}."));
+        let invalid = |problem| GatewayError::key_invalid(format!("The header {name} {problem}."));
         let text = str::from_utf8(value.as_bytes()).map_err(|_| invalid("is not UTF-8"))?;
         let this = match text.strip_prefix('"') {
             Some(quoted) => unquote(quoted).ok_or_else(|| invalid("is not one quoted string"))?,
@@ -39,7 +39,7 @@ mod tests {
 
     use super::*;
 
-    fn key(values: &[&[u8]]) -> Result<Option<String>, Refusal> {
+    fn key(values: &[&[u8]]) -> Result<Option<String>, GatewayError> {
         let name = HeaderName::from_static("idempotency-key");
         let values = values.iter().map(|value| HeaderValue::from_bytes(value).unwrap());
         read(&values.map(|value| (name.clone(), value)).collect(), &name)

@@ -8,12 +8,12 @@ mod attempt;
 mod auth;
 mod buffer;
 mod describe;
+mod error;
 mod headers;
 mod json;
 mod key;
 mod metrics;
 mod path;
-mod refusal;
 mod replay;
 mod request;
 mod server;
@@ -31,7 +31,7 @@ use ipnet::IpNet;
 use tokio_util::task::TaskTracker;
 
 use self::{auth::AuthService, buffer::Budget, metrics::Metrics, upstream::Upstream};
-pub use self::{refusal::ErrorFormat, sources::Sources, statuses::Statuses};
+pub use self::{error::ErrorFormat, sources::Sources, statuses::Statuses};
 use crate::client::Client;
 
 type Body = UnsyncBoxBody<Bytes, hyper::Error>;

@@ -7,7 +7,7 @@
 use http::Uri;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
-use super::refusal::Refusal;
+use super::error::GatewayError;
 
 /// What RFC 3986 does not allow in a segment.
 const ENCODED: &AsciiSet = &CONTROLS
@@ -29,11 +29,11 @@ const ENCODED: &AsciiSet = &CONTROLS
     .add(b'}');
 
 /// The path in one spelling, with its query as it came.
-pub fn canonical(uri: &Uri, allow_ambiguous: bool) -> Result<String, Refusal> {
-    let refuse = |what| Err(Refusal::ambiguous(format!("The path must not have {what}.")));
+pub fn canonical(uri: &Uri, allow_ambiguous: bool) -> Result<String, GatewayError> {
+    let refuse = |what| Err(GatewayError::ambiguous(format!("The path must not have {what}.")));
     let path = uri.path();
     let Some(segments) = path.strip_prefix('/') else {
-        return Err(Refusal::ambiguous("The path must start with a slash.".into()));
+        return Err(GatewayError::ambiguous("The path must start with a slash.".into()));
     };
     if !allow_ambiguous && (path.contains("//") || path.contains(';')) {
         return refuse("a doubled slash or a semicolon");

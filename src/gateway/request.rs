@@ -10,11 +10,14 @@ use tonic::Status;
 use tracing::{Instrument, Span, field};
 
 use super::{
-    Gateway, Response, address, auth::Verdict, buffer::Buffered, headers, key, metrics, path,
-    refusal::Refusal, replay, sources::Facts, upstream::UpstreamError,
+    Gateway, Response, address, auth::Permission, buffer::Buffered, error::GatewayError, headers,
+    key, metrics, path, replay, sources::Facts, upstream::UpstreamError,
 };
 use crate::{
-    client::{Reserved, is_passing, reason},
+    client::{
+        internal::{ReserveReply, is_passing},
+        reason,
+    },
     proto::{ErrorReason, Outcome},
     telemetry::continue_trace,
 };
@@ -47,9 +50,10 @@ impl Gateway {
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>, peer: IpAddr) -> Response {
         let started = Instant::now();
-        let (outcome, response) = self.decide(request, peer).await.unwrap_or_else(|refusal| {
-            (refusal.code, refusal.into_response(self.settings.error_format))
-        });
+        let (outcome, response) = self
+            .decide(request, peer)
+            .await
+            .unwrap_or_else(|error| (error.code, error.into_response(self.settings.error_format)));
         Span::current()
             .record("http.response.status_code", i64::from(response.status().as_u16()))
             .record("semel.outcome", outcome);
@@ -57,7 +61,11 @@ impl Gateway {
         response
     }
 
-    async fn decide(&self, request: Request<Incoming>, peer: IpAddr) -> Result<Answer, Refusal> {
+    async fn decide(
+        &self,
+        request: Request<Incoming>,
+        peer: IpAddr,
+    ) -> Result<Answer, GatewayError> {
         let settings = &self.settings;
         let (mut head, body) = request.into_parts();
         let is_websocket = headers::asks_for_websocket(&head.headers);
@@ -70,14 +78,14 @@ impl Gateway {
 
         let auth_reply = match &self.auth {
             Some(auth) => match auth.ask(&head).await? {
-                Verdict::Allowed(reply) => reply,
-                Verdict::Denied(response) => return Ok(("auth_denied", response)),
+                Permission::Allowed(reply) => reply,
+                Permission::Denied(response) => return Ok(("auth_denied", response)),
             },
             None => http::HeaderMap::new(),
         };
         let body = timeout(settings.client_timeout, self.read_body(body, has_key))
             .await
-            .map_err(|_| Refusal::client_timeout())??;
+            .map_err(|_| GatewayError::client_timeout())??;
         let facts = Facts {
             headers: &head.headers,
             auth_reply: &auth_reply,
@@ -101,25 +109,25 @@ impl Gateway {
 
     async fn follow(
         &self,
-        Reserved { reply, hold }: Reserved,
+        ReserveReply { reply, hold }: ReserveReply,
         head: Parts,
         body: Buffered,
         is_websocket: bool,
         has_key: bool,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<Answer, GatewayError> {
         let outcome = reply.outcome();
-        let refused_by_a_rule = reply.refusal.is_some_and(|refusal| !refusal.rule.is_empty());
+        let refused_by_a_rule = reply.refusal.is_some_and(|error| !error.rule.is_empty());
         let mut response = match (outcome, hold, reply.response) {
             (Outcome::Exempt, ..) => self.pass(head, body, is_websocket).await?,
             _ if has_key && body.whole().is_none() && !refused_by_a_rule => {
-                return Err(Refusal::body_too_large(self.settings.max_body_bytes));
+                return Err(GatewayError::body_too_large(self.settings.max_body_bytes));
             }
             (Outcome::Acquired, Some(hold), _) => self.run_attempt(hold, head, body).await?,
             (_, _, Some(mut kept)) => {
                 // A slow client keeps a replay in memory as long as any other response.
                 if kept.body.len() > MAX_UNCOUNTED_BYTES {
                     let room = self.response_budget.room(kept.body.len());
-                    kept.body = room.ok_or_else(Refusal::overloaded)?.fill(kept.body);
+                    kept.body = room.ok_or_else(GatewayError::overloaded)?.fill(kept.body);
                 }
                 replay::to_send(kept, &head.method)
             }
@@ -134,7 +142,7 @@ impl Gateway {
         head: Parts,
         body: Buffered,
         is_websocket: bool,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, GatewayError> {
         let body = body.boxed_unsync();
         let response = if is_websocket {
             self.upstream.tunnel(head, body).await
@@ -145,11 +153,11 @@ impl Gateway {
     }
 }
 
-fn refusal_for(status: &Status) -> Refusal {
+fn refusal_for(status: &Status) -> GatewayError {
     // Such as a path that is too long, or an attribute that the request lacks.
     if reason(status) == ErrorReason::BadRequest {
-        return Refusal::bad_request(status.message().to_owned());
+        return GatewayError::bad_request(status.message().to_owned());
     }
     tracing::warn!(code = ?status.code(), error = status.message(), "a Reserve failed");
-    Refusal::ledger_unavailable()
+    GatewayError::ledger_unavailable()
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, net::IpAddr, str::FromStr};
 use http::{HeaderMap, HeaderName, header::COOKIE};
 use sha2::{Digest, Sha256};
 
-use super::{address, headers, json::Pointer, refusal::Refusal};
+use super::{address, error::GatewayError, headers, json::Pointer};
 
 /// The longest scope or attribute that the ledger takes.
 const MAX_VALUE_BYTES: usize = 512;
@@ -34,7 +34,7 @@ pub struct Facts<'a> {
 }
 
 impl Sources {
-    pub(super) fn find(&self, facts: &Facts<'_>) -> Result<Option<String>, Refusal> {
+    pub(super) fn find(&self, facts: &Facts<'_>) -> Result<Option<String>, GatewayError> {
         for source in &self.0 {
             if let Some(value) = source.find(facts)?.filter(|value| !value.is_empty()) {
                 return Ok(Some(as_text(&value)));
@@ -60,7 +60,7 @@ impl Sources {
 }
 
 impl Source {
-    fn find<'a>(&'a self, facts: &Facts<'a>) -> Result<Option<Cow<'a, [u8]>>, Refusal> {
+    fn find<'a>(&'a self, facts: &Facts<'a>) -> Result<Option<Cow<'a, [u8]>>, GatewayError> {
         let owned = |text: String| Cow::from(text.into_bytes());
         Ok(match self {
             Self::Header(name) => headers::single(facts.headers, name)?.map(Cow::from),
@@ -74,7 +74,7 @@ impl Source {
     }
 }
 
-fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a [u8]>, Refusal> {
+fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a [u8]>, GatewayError> {
     let lines = headers.get_all(COOKIE).into_iter();
     let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     let values = pairs.filter_map(|pair| {
@@ -127,7 +127,7 @@ impl FromStr for Source {
 mod tests {
     use super::{super::headers::tests::parse, *};
 
-    fn find(sources: &str, lines: &[&str]) -> Result<Option<String>, Refusal> {
+    fn find(sources: &str, lines: &[&str]) -> Result<Option<String>, GatewayError> {
         sources.parse::<Sources>().unwrap().find(&Facts {
             headers: &parse(lines),
             auth_reply: &parse(&["X-Merchant: from-auth"]),

@@ -24,7 +24,7 @@ use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
 use tokio::{io::copy_bidirectional, sync::Notify, time::sleep};
 use tracing::Span;
 
-use super::{Body, buffer::MAX_FRAME_BYTES, headers, refusal::Refusal};
+use super::{Body, buffer::MAX_FRAME_BYTES, error::GatewayError, headers};
 use crate::telemetry::inject_trace;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -47,12 +47,12 @@ pub enum UpstreamError {
 
 impl UpstreamError {
     /// Logs it, and says what to tell the client.
-    pub fn report(self) -> Refusal {
+    pub fn report(self) -> GatewayError {
         tracing::warn!(error = self.causes(), "the upstream did not answer");
         match self {
-            Self::NeverSent(_) => Refusal::upstream_unreachable(),
-            Self::Broken(_) => Refusal::upstream_broken(),
-            Self::TimedOut => Refusal::upstream_timeout(),
+            Self::NeverSent(_) => GatewayError::upstream_unreachable(),
+            Self::Broken(_) => GatewayError::upstream_broken(),
+            Self::TimedOut => GatewayError::upstream_timeout(),
         }
     }
 

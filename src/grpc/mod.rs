@@ -3,19 +3,19 @@
 //! A connection is accepted by [`server`], after [`tls`]. Each of its calls is authenticated,
 //! measured and given room in memory by [`service`], then answered by [`api`] or [`discovery`].
 
+mod access;
 mod api;
 mod body;
 mod budget;
-mod callers;
-mod clients;
+mod clients_file;
 mod discovery;
 mod method;
 mod server;
 mod service;
 mod tls;
 
-pub use callers::{Access, Caller};
-pub use clients::{ClientEntry, Clients};
+pub use access::{Access, Caller};
+pub use clients_file::{ClientEntry, Clients};
 pub use server::{Settings, serve};
 pub use tls::Tls;
 

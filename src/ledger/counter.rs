@@ -5,7 +5,10 @@
 
 use std::time::Duration;
 
-use super::{Draft, Error, Stop, TOMBSTONE_LIFE, keys::Subject, stored};
+use super::{
+    Draft, Error, Stop, TOMBSTONE_LIFE,
+    format::{keys::Subject, stored},
+};
 
 pub(super) fn load(draft: &mut Draft, subject: Subject) -> Result<stored::Counter, Error> {
     let mut counter: stored::Counter = draft.load(&subject.counter())?.unwrap_or_default();

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use prost::Message;
 
-use super::{Error, Keyring, Millis, keys};
-use crate::store::{Entry, Guard, LeaseId, Read, Revision, Step, Write};
+use super::{Error, Keyring, Millis, format::keys};
+use crate::store::{Entry, Guard, LeaseId, Read, Revision, Seen, Step, Write};
 
 /// The revision of an entry that this draft has written and the store has not.
 pub const UNWRITTEN: Revision = 0;
@@ -159,8 +159,7 @@ impl Draft<'_> {
             Some(found) => found.into_iter().next(),
             None => self.surroundings.guess(key),
         };
-        let revision = entry.as_ref().map_or(0, |entry| entry.revision);
-        self.guard(Guard::Unchanged { key: key.clone(), revision });
+        self.guard(Guard::Unchanged { key: key.clone(), seen: Seen::of(entry.as_ref()) });
         entry
     }
 
@@ -199,9 +198,7 @@ impl Draft<'_> {
     }
 
     pub(super) fn pin(&mut self, key: Bytes, revision: Revision) {
-        if revision != UNWRITTEN {
-            self.guard(Guard::Unchanged { key, revision });
-        }
+        self.guard(Guard::Unchanged { key, seen: Seen::At(revision) });
     }
 
     /// The first entries under a prefix. The caller guards a key that changes whenever they do.
@@ -217,7 +214,7 @@ impl Draft<'_> {
         let Marker { lease, revision } = self.surroundings.hold(length).ok_or(Stop::NoLease)?;
         let key = keys::marker(lease);
         self.note(Read::Key(key.clone()));
-        self.guard(Guard::Unchanged { key, revision });
+        self.guard(Guard::Unchanged { key, seen: Seen::At(revision) });
         Ok(lease)
     }
 

@@ -1,105 +1,59 @@
 //! Pure decisions: stored values, a request and the time go in; writes and an answer come out.
 //!
 //! Each call is first checked and hashed into a [`Decision`], in its caller's task. The engine
-//! then runs that against a [`Draft`], as often as it takes for the store to confirm the result.
+//! then runs that decision against a [`Draft`], as often as it takes for the store to confirm it.
+//!
+//! The modules are listed from the top down, and each uses only those after it.
 
-mod admit;
-mod attempt;
-mod check;
-mod claims;
-mod codec;
-mod counter;
-mod draft;
-mod error;
-pub mod fingerprint;
-mod identity;
-pub mod keys;
-mod limits;
-mod lookup;
-mod namespaces;
+// What the ledger keeps, and the calls that change it.
 mod overrides;
+mod records;
+
+mod limits;
 mod quotas;
-mod record;
+
+// What those calls share.
+mod counter;
 mod refusal;
 mod request;
-mod reserve;
-mod resolve;
-mod response;
-mod stored;
-mod sweep;
-mod tally;
+
+// The working copy that every decision reads and writes.
+mod decision;
+mod draft;
+
+// How everything is laid out in the store.
+mod format;
+
+mod error;
+mod time;
+
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
-use bytes::Bytes;
-
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::request::fingerprint;
 pub use self::{
-    admit::Admit,
-    attempt::{Commit, Extend, Release},
-    check::{MAX_BATCH_ITEMS, page_size},
-    claims::{ClaimsListing, UpdateClaims},
-    codec::Keyring,
-    draft::{Draft, Marker, Moment, Snapshot, Stop, Surroundings},
+    decision::Decision,
+    draft::{Draft, Marker, Moment, Snapshot, Stop, Surroundings, UNWRITTEN},
     error::Error,
-    keys::{NamespaceId, RecordId, Token},
-    lookup::{Get, RecordsListing},
-    namespaces::Namespaces,
+    format::{
+        codec::Keyring,
+        keys::{self, NamespaceId, RecordId, Token},
+    },
+    limits::Admit,
     overrides::{SetOverride, listed_override, subject_hash},
-    request::Reserve,
-    reserve::{Reserved, Try},
-    resolve::{Redact, Resolve},
-    response::Saved,
-    sweep::{Sweep, Ticks},
+    quotas::{ClaimsListing, UpdateClaims},
+    records::{
+        Commit, Extend, Get, RecordsListing, Redact, Release, Reserve, Reserved, Resolve, Saved,
+        Sweep, Ticks, Try,
+    },
+    request::{
+        check::{MAX_BATCH_ITEMS, page_size},
+        namespaces::Namespaces,
+    },
+    time::Millis,
 };
-
-/// Milliseconds since 1970, by one replica's clock.
-pub type Millis = u64;
-
-/// Random, and new for each call. It lets a call recognise its own write.
-pub type Nonce = [u8; 16];
-
-/// Outlasts the longest hold, and with it any delayed write, which names its hold's marker.
-const TOMBSTONE_LIFE: Duration = Duration::from_secs(70 * 60);
-
-/// A checked call, ready to be decided any number of times.
-pub trait Decision: Send + Sync + 'static {
-    type Answer: Send;
-
-    /// Whether this ends work that has begun, and so goes before new work under overload.
-    const FINISHES: bool = false;
-
-    /// The records and counters that it touches. Calls that share a root are decided in order.
-    fn roots(&self) -> Vec<Bytes>;
-
-    /// About how many bytes it keeps in memory, beyond what every call does.
-    fn weight(&self) -> usize {
-        0
-    }
-
-    fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop>;
-
-    /// Whether it may be decided again after the write behind this answer got no reply.
-    fn is_repeatable(_: &Self::Answer) -> bool {
-        true
-    }
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000) as u64
-}
-
-fn proto_duration(duration: Duration) -> prost_types::Duration {
-    prost_types::Duration {
-        seconds: duration.as_secs() as i64,
-        nanos: duration.subsec_nanos() as i32,
-    }
-}
-
-fn proto_time(time: Millis) -> prost_types::Timestamp {
-    prost_types::Timestamp {
-        seconds: (time / 1000) as i64,
-        nanos: (time % 1000 * 1_000_000) as i32,
-    }
-}
+use self::{
+    format::keys::Nonce,
+    time::{TOMBSTONE_LIFE, millis, proto_duration, proto_time},
+};

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{
-    Decision, Draft, Error, Keyring, NamespaceId, Namespaces, Stop,
-    check::{self, Attributes},
-    counter,
-    keys::Subject,
+    Decision, Draft, Error, Keyring, NamespaceId, Namespaces, Stop, counter,
+    format::keys::Subject,
     limits::Meter,
     quotas::Share,
+    request::check::{self, Attributes},
 };
 use crate::{
     policy::{Limit, Quota},

@@ -1,16 +1,16 @@
-//! Refusals and rate-limit headers, ready to send. Nothing else formats HTTP.
+//! Refusals, as HTTP responses that are ready to send.
 
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::{proto_duration, tally::Tally};
+use super::{millis, proto_duration};
 use crate::{
-    policy::{ErrorFormat, Limit, MAX_COUNT, Wording},
+    policy::{ErrorFormat, Wording},
     proto,
 };
 
-pub(super) struct Refusal<'a> {
+pub struct Refusal<'a> {
     pub wording: &'a Wording,
     pub rule: &'a str,
     pub retry_after: Option<Duration>,
@@ -47,7 +47,7 @@ impl<'a> Refusal<'a> {
                 ("application/problem+json", body)
             }
         };
-        let retry_seconds = self.retry_after.map(|wait| super::millis(wait).div_ceil(1000));
+        let retry_seconds = self.retry_after.map(|wait| millis(wait).div_ceil(1000));
         let mut headers = vec![header("Content-Type", content_type)];
         headers.extend(retry_seconds.map(|seconds| header("Retry-After", seconds.to_string())));
         headers.extend(rate_limit_headers);
@@ -66,28 +66,6 @@ impl<'a> Refusal<'a> {
     }
 }
 
-/// `RateLimit-Policy` and `RateLimit` of the IETF draft, with one list member for each limit.
-pub(super) fn rate_limit_headers<'a>(
-    limits: impl Iterator<Item = (&'a Limit, &'a Tally)>,
-) -> Vec<proto::Header> {
-    let (policies, states): (Vec<_>, Vec<_>) = limits
-        .map(|(Limit { name, window, .. }, tally)| {
-            let quota = tally.max.min(MAX_COUNT);
-            let remaining = tally.remaining().min(MAX_COUNT);
-            let reset = tally.reset_after().div_ceil(1000);
-            let window = window.as_secs();
-            (
-                format!("\"{name}\";q={quota};w={window}"),
-                format!("\"{name}\";r={remaining};t={reset}"),
-            )
-        })
-        .unzip();
-    if policies.is_empty() {
-        return Vec::new();
-    }
-    vec![header("RateLimit-Policy", policies.join(", ")), header("RateLimit", states.join(", "))]
-}
-
-pub(super) fn header(name: &str, value: impl Into<String>) -> proto::Header {
+pub fn header(name: &str, value: impl Into<String>) -> proto::Header {
     proto::Header { name: name.to_owned(), value: value.into() }
 }

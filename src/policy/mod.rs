@@ -3,6 +3,7 @@
 mod aliases;
 mod decimal;
 mod error;
+mod key;
 mod namespace;
 mod routes;
 mod rules;
@@ -19,9 +20,8 @@ use toml::de::DeTable;
 pub use decimal::Decimal;
 use error::Mistake;
 pub use error::PolicyError;
-pub use namespace::{
-    FingerprintMode, HOLD_RANGE, KeyPer, KeyUnit, MAX_RESPONSE_BYTES, MAX_WAIT, Namespace,
-};
+pub use key::{KeyPer, KeyUnit};
+pub use namespace::{FingerprintMode, HOLD_RANGE, MAX_RESPONSE_BYTES, MAX_WAIT, Namespace};
 pub use rules::{
     Algorithm, Ceiling, Counts, Limit, MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES, MAX_COUNT, Quota, SCOPE,
 };

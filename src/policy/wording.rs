@@ -1,7 +1,7 @@
 //! What a refusal says to the end user.
 
 use super::error::Mistake;
-use super::namespace::{KeyRules, KeyUnit};
+use super::key::{KeyRules, KeyUnit};
 use super::setting::{Setting, Table};
 
 const MAX_CODE_BYTES: usize = 128;

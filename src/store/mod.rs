@@ -4,13 +4,7 @@
 mod conformance;
 mod embedded;
 mod etcd;
-#[cfg(any(test, feature = "fuzzing"))]
-pub mod memory;
-mod rules;
-#[cfg(test)]
-#[path = "../../tests/service/support/etcd.rs"]
-#[allow(dead_code, reason = "shared with the service tests, and each uses a part")]
-pub mod testing;
+pub mod rules;
 
 use std::time::Duration;
 
@@ -41,10 +35,24 @@ pub struct Entry {
     pub lease: Option<LeaseId>,
 }
 
+/// How a key stood when it was last looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Seen {
+    Absent,
+    /// It was last written at this revision.
+    At(Revision),
+}
+
+impl Seen {
+    pub fn of(entry: Option<&Entry>) -> Self {
+        entry.map_or(Self::Absent, |entry| Self::At(entry.revision))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Guard {
-    /// The key was last written at this revision; 0 means that it is absent.
-    Unchanged { key: Bytes, revision: Revision },
+    /// The key is still as it was seen.
+    Unchanged { key: Bytes, seen: Seen },
     /// No key under the prefix was written after this revision. Deletions go unnoticed. The prefix
     /// must suit [`prefix_end`].
     NothingNewer { prefix: Bytes, revision: Revision },
@@ -98,8 +106,29 @@ pub struct Step {
     pub reads: Vec<Read>,
 }
 
+impl Step {
+    /// About what the step adds to a request.
+    pub fn bytes(&self) -> usize {
+        /// The store's prefix and framing, for each key.
+        const OVERHEAD: usize = 48;
+        let guards = self.guards.iter().map(|guard| match guard {
+            Guard::Unchanged { key, .. } => OVERHEAD + key.len(),
+            Guard::NothingNewer { prefix, .. } => 2 * (OVERHEAD + prefix.len()),
+        });
+        let writes = self.writes.iter().map(|write| match write {
+            Write::Put { key, value, .. } => OVERHEAD + key.len() + value.len(),
+            Write::Delete { key } => OVERHEAD + key.len(),
+        });
+        let reads = self.reads.iter().map(|read| match read {
+            Read::Key(key) => OVERHEAD + key.len(),
+            Read::Range { start, .. } => 2 * (OVERHEAD + start.len()),
+        });
+        guards.chain(writes).chain(reads).sum()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum StepResult {
     Written(Revision),
     /// What each of the step's reads found, all at one instant during the call.
     Read(Vec<Vec<Entry>>),
@@ -107,7 +136,7 @@ pub enum Outcome {
 
 /// How full the store is, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Room {
+pub struct Fullness {
     /// Live data and history, without free pages.
     pub used: u64,
     pub quota: Option<u64>,
@@ -144,7 +173,7 @@ pub trait Store: Send + Sync + 'static {
     /// or may not see another step's writes. Where no step writes, the store writes nothing at
     /// all, and answers even when it is full. More than [`MAX_STEPS`] or [`MAX_STEP_WIDTH`] is
     /// [`Error::TooLarge`].
-    async fn apply(&self, steps: &[Step]) -> Result<Vec<Outcome>, Error>;
+    async fn apply(&self, steps: &[Step]) -> Result<Vec<StepResult>, Error>;
 
     /// Grants a lease that lasts at least `seconds` from when this call began. A restart of the
     /// store may lengthen it.
@@ -153,21 +182,18 @@ pub trait Store: Send + Sync + 'static {
     /// Ends a lease now. One that has already ended is no error.
     async fn revoke(&self, lease: LeaseId) -> Result<(), Error>;
 
-    /// Returns once the key may have been written or deleted since `revision`, or after
-    /// `patience`. Only a hint to look again.
-    ///
-    /// Pass 0 for a key that was seen absent: with any other revision an absent key counts as
-    /// deleted, and this returns at once.
-    async fn changed(&self, key: Bytes, revision: Revision, patience: Duration);
+    /// Returns once the key may have been written or deleted since it was seen, or after
+    /// `patience`. This is only a hint to look again.
+    async fn changed(&self, key: Bytes, seen: Seen, patience: Duration);
 
-    async fn room(&self) -> Result<Room, Error>;
+    async fn fullness(&self) -> Result<Fullness, Error>;
 }
 
 impl dyn Store {
     pub async fn read(&self, read: Read) -> Result<Vec<Entry>, Error> {
         let step = Step { reads: vec![read], ..Step::default() };
         match self.apply(&[step]).await?.pop() {
-            Some(Outcome::Read(mut found)) => Ok(found.pop().unwrap_or_default()),
+            Some(StepResult::Read(mut found)) => Ok(found.pop().unwrap_or_default()),
             _ => unreachable!("a step without writes reads"),
         }
     }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Error, MAX_STEP_WIDTH, MAX_STEPS, Read, Revision, Step, Store};
+use super::{Error, MAX_STEP_WIDTH, MAX_STEPS, Read, Seen, Step, Store};
 
 pub fn width(step: &Step) -> usize {
     step.guards.len().max(step.writes.len()).max(step.reads.len())
@@ -18,13 +18,12 @@ pub fn only_reads(steps: &[Step]) -> bool {
 }
 
 /// Judges by the key's present state alone, because searching history costs etcd a scan of every
-/// write since `revision`.
-pub async fn may_have_changed(
-    store: &dyn Store,
-    key: &Bytes,
-    revision: Revision,
-) -> Result<bool, Error> {
+/// write since the key was seen.
+pub async fn may_have_changed(store: &dyn Store, key: &Bytes, seen: Seen) -> Result<bool, Error> {
     let next_key = [key, &[0][..]].concat().into();
     let read = Read::Range { start: key.clone(), end: next_key, limit: 1, keys_only: true };
-    Ok(store.read(read).await?.first().map_or(revision > 0, |entry| entry.revision > revision))
+    Ok(match (store.read(read).await?.first(), seen) {
+        (Some(entry), Seen::At(revision)) => entry.revision > revision,
+        (found, seen) => Seen::of(found) != seen,
+    })
 }

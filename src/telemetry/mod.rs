@@ -13,7 +13,8 @@ use tokio::{net::TcpListener, sync::watch};
 use tracing::{Metadata, Subscriber, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
 
-pub use propagation::{continue_trace, inject_trace};
+pub use propagation::continue_trace;
+pub use semel_client::internal::inject_trace;
 
 /// Bucket bounds, in seconds, for a histogram of latencies.
 pub const LATENCY_BUCKETS: [f64; 15] =

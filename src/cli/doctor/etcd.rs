@@ -14,7 +14,7 @@ pub fn findings(etcd: &Inspection, given_quota: Option<u64>, full_at: f64) -> Ve
     findings.extend(version(&statuses));
     findings.push(members(etcd, &statuses));
     findings.push(quota(etcd, given_quota));
-    findings.extend(room(&statuses, etcd.quota, full_at));
+    findings.extend(fullness(&statuses, etcd.quota, full_at));
     findings.extend([alarms(&etcd.alarms), compaction(etcd), txn_limit(etcd)]);
     findings
 }
@@ -76,7 +76,7 @@ fn quota(etcd: &Inspection, given: Option<u64>) -> Finding {
     if quota > LARGEST_QUOTA { finding.warns("etcd suggests at most 8 GiB") } else { finding }
 }
 
-fn room(statuses: &[&MemberStatus], quota: Option<u64>, full_at: f64) -> Option<Finding> {
+fn fullness(statuses: &[&MemberStatus], quota: Option<u64>, full_at: f64) -> Option<Finding> {
     let in_use = statuses.iter().map(|status| status.size_in_use).max()?;
     let file = statuses.iter().map(|status| status.size).max()?;
     let found = format!("{} in use, in a file of {}", size(in_use), size(file));

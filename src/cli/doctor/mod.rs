@@ -52,7 +52,7 @@ async fn embedded(folder: &Path) -> Finding {
     if !folder.exists() {
         return finding("no such folder").warns("`semel serve` makes it. For etcd, give --etcd");
     }
-    match async { anyhow::Ok(Embedded::open(folder)?.room().await?) }.await {
+    match async { anyhow::Ok(Embedded::open(folder)?.fullness().await?) }.await {
         Ok(room) if room.exhausted => finding("the disk is full").fails("Free some space"),
         Ok(room) => finding(&format!("{} in use", size(room.used))),
         Err(error) => Finding::ok("embedded", format!("{error:#}"))

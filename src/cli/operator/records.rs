@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     InNamespace,
-    remote::{Limit, Remote},
+    remote::{Paging, Remote},
     views,
 };
 use crate::{
@@ -85,7 +85,7 @@ pub struct List {
     #[arg(long)]
     state: Option<State>,
     #[command(flatten)]
-    limit: Limit,
+    limit: Paging,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]

@@ -57,13 +57,13 @@ impl Remote {
 }
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Limit {
+pub struct Paging {
     /// Stop after this many
     #[arg(long, value_name = "COUNT", default_value = "1000")]
     limit: NonZero<usize>,
 }
 
-impl Limit {
+impl Paging {
     /// Follows page tokens. Also says whether it reached the end.
     pub async fn collect<T>(
         self,

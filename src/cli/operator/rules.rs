@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     InNamespace,
-    remote::{Limit, Remote},
+    remote::{Paging, Remote},
     views,
 };
 use crate::{
@@ -76,7 +76,7 @@ pub struct Override {
     #[arg(long, group = "change")]
     remove: bool,
     #[command(flatten)]
-    limit: Limit,
+    limit: Paging,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -123,7 +123,7 @@ pub struct Claims {
     #[arg(long, short, value_name = "NAME=VALUE", value_parser = pair)]
     subject: Vec<(String, String)>,
     #[command(flatten)]
-    limit: Limit,
+    limit: Paging,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]

@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use super::shorthand::*;
-use crate::store::{Error, Outcome, Step, Store};
+use crate::store::{Error, Seen, Step, StepResult, Store};
 
 pub async fn a_lease_ends_by_itself_and_never_early(store: &dyn Store) {
     let long = store.grant(3600).await.unwrap();
@@ -12,15 +12,15 @@ pub async fn a_lease_ends_by_itself_and_never_early(store: &dyn Store) {
         let began = Instant::now();
         let short = store.grant(2).await.unwrap();
         match store.step(writing([put_on(short, "a"), put_on(short, "b")])).await {
-            Ok(Outcome::Written(revision)) => break (began, short, revision),
+            Ok(StepResult::Written(revision)) => break (began, short, revision),
             other => assert_eq!(other, Err(Error::LeaseEnded)),
         }
     };
-    let notice = store.changed(bytes("a"), revision, PATIENCE * 2);
+    let notice = store.changed(bytes("a"), Seen::At(revision), PATIENCE * 2);
     tokio::time::timeout(PATIENCE, notice).await.unwrap();
     assert!(began.elapsed() >= Duration::from_secs(2));
 
-    assert!(store.passes([unchanged("a", 0), unchanged("b", 0)]).await);
+    assert!(store.passes([absent("a"), absent("b")]).await);
     assert_eq!(store.step(writing([put_on(short, "a")])).await, Err(Error::LeaseEnded));
     assert_eq!(store.get("long").await.unwrap().lease, Some(long));
     assert!(store.get("unleased").await.is_some());
@@ -51,10 +51,10 @@ pub async fn a_put_on_an_ended_lease_applies_nothing(store: &dyn Store) {
     let guilty = writing([put("first", ""), put_on(ended, "second")]);
 
     assert_eq!(store.apply(&[innocent.clone(), guilty.clone()]).await, Err(Error::LeaseEnded));
-    assert!(store.passes(["innocent", "first", "second"].map(|name| unchanged(name, 0))).await);
+    assert!(store.passes(["innocent", "first", "second"].map(|name| absent(name))).await);
 
     // A put that its guard stops does no harm.
     let stopped = Step { guards: vec![unchanged("first", 1)], ..guilty };
-    let outcomes = store.apply(&[innocent, stopped]).await.unwrap();
-    assert!(matches!(outcomes[..], [Outcome::Written(_), Outcome::Read(_)]));
+    let results = store.apply(&[innocent, stopped]).await.unwrap();
+    assert!(matches!(results[..], [StepResult::Written(_), StepResult::Read(_)]));
 }

@@ -19,14 +19,14 @@ macro_rules! on_every_store {
         mod memory {
             $(#[tokio::test]
             async fn $behaviour() {
-                super::$subject::$behaviour(&crate::store::memory::Memory::default()).await;
+                super::$subject::$behaviour(&crate::testing::memory_store::MemoryStore::default()).await;
             })*
         }
 
         mod etcd {
             $(#[tokio::test]
             async fn $behaviour() {
-                let etcd = crate::store::testing::Etcd::start();
+                let etcd = test_servers::etcd::Etcd::start();
                 let settings = crate::store::etcd::tests::settings(&etcd);
                 let store = crate::store::etcd::tests::connect(settings).await;
                 super::$subject::$behaviour(&store).await;

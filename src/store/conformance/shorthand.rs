@@ -5,7 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 
-use crate::store::{Entry, Error, Guard, LeaseId, Outcome, Read, Revision, Step, Store, Write};
+use crate::store::{
+    Entry, Error, Guard, LeaseId, Read, Revision, Seen, Step, StepResult, Store, Write,
+};
 
 /// Longer than anything takes on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -27,7 +29,11 @@ pub fn delete(key: impl AsRef<[u8]>) -> Write {
 }
 
 pub fn unchanged(key: impl AsRef<[u8]>, revision: Revision) -> Guard {
-    Guard::Unchanged { key: bytes(key), revision }
+    Guard::Unchanged { key: bytes(key), seen: Seen::At(revision) }
+}
+
+pub fn absent(key: impl AsRef<[u8]>) -> Guard {
+    Guard::Unchanged { key: bytes(key), seen: Seen::Absent }
 }
 
 pub fn key(key: impl AsRef<[u8]>) -> Read {
@@ -47,14 +53,14 @@ pub fn entry(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>, revision: Revision)
 }
 
 impl dyn Store {
-    pub async fn step(&self, step: Step) -> Result<Outcome, Error> {
+    pub async fn step(&self, step: Step) -> Result<StepResult, Error> {
         let [outcome] = self.apply(&[step]).await?.try_into().expect("one outcome");
         Ok(outcome)
     }
 
     pub async fn write(&self, writes: impl Into<Vec<Write>>) -> Revision {
         match self.step(writing(writes)).await.unwrap() {
-            Outcome::Written(revision) => revision,
+            StepResult::Written(revision) => revision,
             other => panic!("an unguarded step did not write: {other:?}"),
         }
     }
@@ -66,7 +72,7 @@ impl dyn Store {
     /// Whether a step with these guards writes.
     pub async fn passes(&self, guards: impl Into<Vec<Guard>>) -> bool {
         let step = Step { guards: guards.into(), ..writing([put("~passed", "")]) };
-        matches!(self.step(step).await.unwrap(), Outcome::Written(_))
+        matches!(self.step(step).await.unwrap(), StepResult::Written(_))
     }
 
     /// Waits until a write goes through.

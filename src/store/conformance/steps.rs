@@ -1,7 +1,7 @@
 use futures_util::future::{join, join_all};
 
 use super::shorthand::*;
-use crate::store::{Error, Guard, MAX_STEP_WIDTH, MAX_STEPS, Outcome, Read, Step, Store};
+use crate::store::{Error, Guard, MAX_STEP_WIDTH, MAX_STEPS, Read, Step, StepResult, Store};
 
 pub async fn keys_and_values_are_any_bytes(store: &dyn Store) {
     let keys: [&[u8]; 5] = [b"\0", b"/", b"a\0\xff", b"\xff", b"\xff\xff"];
@@ -25,9 +25,9 @@ pub async fn revisions_only_rise(store: &dyn Store) {
 }
 
 pub async fn unchanged_compares_the_last_write(store: &dyn Store) {
-    assert!(store.passes([unchanged("k", 0)]).await);
+    assert!(store.passes([absent("k")]).await);
     let first = store.write([put("k", "same")]).await;
-    assert!(!store.passes([unchanged("k", 0)]).await);
+    assert!(!store.passes([absent("k")]).await);
     assert!(store.passes([unchanged("k", first)]).await);
 
     let second = store.write([put("k", "same")]).await;
@@ -37,7 +37,7 @@ pub async fn unchanged_compares_the_last_write(store: &dyn Store) {
 
     store.write([delete("k")]).await;
     assert!(!store.passes([unchanged("k", second)]).await);
-    assert!(store.passes([unchanged("k", 0)]).await);
+    assert!(store.passes([absent("k")]).await);
 }
 
 pub async fn nothing_newer_sees_writes_but_not_deletions(store: &dyn Store) {
@@ -78,7 +78,7 @@ pub async fn ranges_are_ordered_bounded_and_limited(store: &dyn Store) {
 pub async fn each_step_writes_or_reads_by_its_own_guards(store: &dyn Store) {
     let old = store.write([put("taken", "old"), put("doomed", "")]).await;
     let creating = |name: &str, other| Step {
-        guards: vec![unchanged(name, 0)],
+        guards: vec![absent(name)],
         writes: vec![put(name, "new"), other],
         reads: vec![key(name), key("absent")],
     };
@@ -86,21 +86,21 @@ pub async fn each_step_writes_or_reads_by_its_own_guards(store: &dyn Store) {
         creating("taken", put("never", "")),
         creating("free", delete("doomed")),
         // A step without writes reads, whatever its guards say.
-        Step { guards: vec![unchanged("absent", 0)], ..reading([key("taken")]) },
+        Step { guards: vec![absent("absent")], ..reading([key("taken")]) },
         Step { guards: vec![unchanged("absent", old)], ..reading([key("taken")]) },
         Step::default(),
     ];
-    let outcomes = store.apply(&steps).await.unwrap();
+    let results = store.apply(&steps).await.unwrap();
 
     let taken = vec![entry("taken", "old", old)];
     let expected = [
-        Outcome::Read(vec![taken.clone(), vec![]]),
-        Outcome::Written(store.get("free").await.unwrap().revision),
-        Outcome::Read(vec![taken.clone()]),
-        Outcome::Read(vec![taken]),
-        Outcome::Read(vec![]),
+        StepResult::Read(vec![taken.clone(), vec![]]),
+        StepResult::Written(store.get("free").await.unwrap().revision),
+        StepResult::Read(vec![taken.clone()]),
+        StepResult::Read(vec![taken]),
+        StepResult::Read(vec![]),
     ];
-    assert_eq!(outcomes, expected);
+    assert_eq!(results, expected);
     assert_eq!(store.get("never").await, None);
     assert_eq!(store.get("doomed").await, None);
 }
@@ -108,27 +108,27 @@ pub async fn each_step_writes_or_reads_by_its_own_guards(store: &dyn Store) {
 pub async fn a_guard_that_steps_share_stops_only_those_steps(store: &dyn Store) {
     let revision = store.write([put("marker", "")]).await;
     let guarded = |name, revision| Step {
-        guards: vec![unchanged("marker", revision), unchanged(name, 0)],
+        guards: vec![unchanged("marker", revision), absent(name)],
         writes: vec![put(name, "")],
         reads: vec![key("marker")],
     };
-    let read = Outcome::Read(vec![vec![entry("marker", "", revision)]]);
+    let read = StepResult::Read(vec![vec![entry("marker", "", revision)]]);
 
     let steps = [guarded("a", 0), writing([put("b", "")]), guarded("c", 0)];
-    let outcomes = store.apply(&steps).await.unwrap();
-    assert!(matches!(&outcomes[..], [a, Outcome::Written(_), c] if *a == read && *c == read));
+    let results = store.apply(&steps).await.unwrap();
+    assert!(matches!(&results[..], [a, StepResult::Written(_), c] if *a == read && *c == read));
 
-    let outcomes = store.apply(&["a", "b"].map(|name| guarded(name, revision))).await.unwrap();
-    assert!(matches!(&outcomes[..], [Outcome::Written(_), b] if *b == read));
+    let results = store.apply(&["a", "b"].map(|name| guarded(name, revision))).await.unwrap();
+    assert!(matches!(&results[..], [StepResult::Written(_), b] if *b == read));
     assert!(store.get("a").await.is_some() && store.get("c").await.is_none());
 }
 
 pub async fn reading_writes_nothing(store: &dyn Store) {
     let before = store.write([put("k", "")]).await;
     assert_eq!(store.apply(&[]).await, Ok(vec![]));
-    assert_eq!(store.step(Step::default()).await, Ok(Outcome::Read(vec![])));
+    assert_eq!(store.step(Step::default()).await, Ok(StepResult::Read(vec![])));
     store.apply(&[reading([key("k")]), reading([key("other")])]).await.unwrap();
-    assert!(!store.passes([unchanged("k", 0)]).await);
+    assert!(!store.passes([absent("k")]).await);
     assert_eq!(store.write([put("k", "")]).await, before + 1);
 }
 
@@ -141,7 +141,7 @@ pub async fn the_widest_and_longest_applies_pass(store: &dyn Store) {
             (0..width).map(move |n| format!("{length}/{step}/{n}"))
         };
         let creating = |step| Step {
-            guards: names(step).map(|name| unchanged(name, 0)).collect(),
+            guards: names(step).map(|name| absent(name)).collect(),
             writes: names(step).map(|name| put(&name, &name)).collect(),
             reads: names(step).map(key).collect(),
         };
@@ -150,10 +150,10 @@ pub async fn the_widest_and_longest_applies_pass(store: &dyn Store) {
         let first = store.apply(&steps).await.unwrap();
         assert_eq!(first.len(), length);
         let found = first.iter().enumerate().map(|(step, outcome)| match outcome {
-            Outcome::Written(at) => {
-                Outcome::Read(names(step).map(|name| vec![entry(&name, &name, *at)]).collect())
+            StepResult::Written(at) => {
+                StepResult::Read(names(step).map(|name| vec![entry(&name, &name, *at)]).collect())
             }
-            Outcome::Read(_) => panic!("step {step} of {length} did not write"),
+            StepResult::Read(_) => panic!("step {step} of {length} did not write"),
         });
         let found: Vec<_> = found.collect();
         assert_eq!(store.apply(&steps).await.unwrap(), found);
@@ -175,10 +175,10 @@ pub async fn wider_or_longer_applies_are_too_large(store: &dyn Store) {
 pub async fn answers_may_be_large(store: &dyn Store) {
     let value = vec![7; 1 << 20];
     let revision = store.write([put("big", &value)]).await;
-    let expected = Outcome::Read(vec![vec![entry("big", &value, revision)]; 5]);
+    let expected = StepResult::Read(vec![vec![entry("big", &value, revision)]; 5]);
     let read = reading(vec![key("big"); 5]);
     let refused =
-        Step { guards: vec![unchanged("big", 0)], writes: vec![put("big", "")], ..read.clone() };
+        Step { guards: vec![absent("big")], writes: vec![put("big", "")], ..read.clone() };
     for step in [read, refused] {
         assert!(store.step(step).await.unwrap() == expected);
     }
@@ -189,7 +189,7 @@ pub async fn racing_steps_lose_no_write_and_show_no_half(store: &dyn Store) {
     let both = || vec![key("a"), key("b")];
     // Each value is as long as the count of writes so far.
     let state = |outcome| match outcome {
-        Outcome::Read(found) => {
+        StepResult::Read(found) => {
             let states: Vec<_> = found
                 .iter()
                 .map(|found| found.first().map_or((0, 0), |it| (it.value.len(), it.revision)))
@@ -197,7 +197,7 @@ pub async fn racing_steps_lose_no_write_and_show_no_half(store: &dyn Store) {
             assert_eq!(states[0], states[1]);
             Some(states[0])
         }
-        Outcome::Written(_) => None,
+        StepResult::Written(_) => None,
     };
     let increment = async || {
         let mut known = Some((0, 0));
@@ -226,8 +226,8 @@ pub async fn racing_steps_lose_no_write_and_show_no_half(store: &dyn Store) {
 }
 
 pub async fn room_grows_with_data(store: &dyn Store) {
-    let before = store.room().await.unwrap();
+    let before = store.fullness().await.unwrap();
     assert!(!before.exhausted);
     store.write([put("big", vec![1; 500_000])]).await;
-    eventually(async || store.room().await.unwrap().used >= before.used + 450_000).await;
+    eventually(async || store.fullness().await.unwrap().used >= before.used + 450_000).await;
 }

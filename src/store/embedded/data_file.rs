@@ -12,7 +12,7 @@ use super::entries::{ROUND_BYTES, Recent};
 use super::folder::Folder;
 use super::tables::{self, Edit, FORMAT, Summary, Uptime};
 use super::watchers::Watchers;
-use crate::store::{Error, Outcome, Room, Step};
+use crate::store::{Error, Fullness, Step, StepResult};
 
 const CACHE_BYTES: usize = 32 << 20;
 /// How often an idle store with leases saves its uptime, and so the most that a crash adds to them.
@@ -74,7 +74,7 @@ impl DataFile {
         })
     }
 
-    pub fn read(&mut self, steps: &[Step]) -> Result<Vec<Outcome>, Error> {
+    pub fn read(&mut self, steps: &[Step]) -> Result<Vec<StepResult>, Error> {
         let Some(database) = &self.database else {
             return Err(Error::Unavailable("the data file cannot be reopened".into()));
         };
@@ -101,9 +101,9 @@ impl DataFile {
         })
     }
 
-    pub fn room(&self) -> Room {
+    pub fn fullness(&self) -> Fullness {
         let exhausted = self.rest.as_ref().is_some_and(|rest| rest.refusal == Error::Full);
-        Room { used: self.summary.totals.used, quota: None, exhausted }
+        Fullness { used: self.summary.totals.used, quota: None, exhausted }
     }
 
     /// How long until [`Self::tend`] has work.

@@ -25,7 +25,7 @@ use self::data_file::{DataFile, Mount};
 use self::folder::Folder;
 use self::watchers::Watchers;
 use self::writer::{Job, Reply};
-use super::{Error, LeaseId, Outcome, Revision, Room, Step, Store, rules};
+use super::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, rules};
 
 const QUEUE_PLACES: usize = 1024;
 /// Ends a call even if the disk hangs.
@@ -94,7 +94,7 @@ impl Embedded {
 
 #[async_trait]
 impl Store for Embedded {
-    async fn apply(&self, steps: &[Step]) -> Result<Vec<Outcome>, Error> {
+    async fn apply(&self, steps: &[Step]) -> Result<Vec<StepResult>, Error> {
         rules::check_size(steps)?;
         let job = if rules::only_reads(steps) { Job::Read } else { Job::apply };
         self.call(|reply| job(steps.to_vec(), reply)).await
@@ -108,17 +108,17 @@ impl Store for Embedded {
         self.call(|reply| Job::revoke(lease, reply)).await
     }
 
-    async fn changed(&self, key: Bytes, revision: Revision, patience: Duration) {
+    async fn changed(&self, key: Bytes, seen: Seen, patience: Duration) {
         let mut watch = self.watchers.watch(key.clone());
         let notice = async {
-            if rules::may_have_changed(self, &key, revision).await != Ok(true) {
+            if rules::may_have_changed(self, &key, seen).await != Ok(true) {
                 watch.changed().await;
             }
         };
         let _ = timeout(patience, notice).await;
     }
 
-    async fn room(&self) -> Result<Room, Error> {
-        self.call(Job::Room).await
+    async fn fullness(&self) -> Result<Fullness, Error> {
+        self.call(Job::Fullness).await
     }
 }

@@ -5,7 +5,7 @@ use redb::{ReadTransaction, ReadableTable, Table, TableDefinition, TableError, W
 
 use super::entries::{Key, Recent, Row, SETTLED};
 use crate::store::{
-    Entry, Error, Guard, LeaseId, Outcome, Read, Revision, Step, Write, prefix_end,
+    Entry, Error, Guard, LeaseId, Read, Revision, Seen, Step, StepResult, Write, prefix_end,
 };
 
 /// Raise this when older code could misread the tables.
@@ -69,7 +69,7 @@ pub fn summary(txn: &ReadTransaction) -> Result<Summary> {
     Ok(Summary { totals: Totals { revision, last_lease, used, uptime }, next_ending })
 }
 
-pub fn read(txn: &ReadTransaction, recent: &Recent, steps: &[Step]) -> Result<Vec<Outcome>> {
+pub fn read(txn: &ReadTransaction, recent: &Recent, steps: &[Step]) -> Result<Vec<StepResult>> {
     let settled = txn.open_table(SETTLED)?;
     steps.iter().map(|step| found(recent, &settled, step)).collect()
 }
@@ -120,16 +120,16 @@ impl<'txn> Edit<'txn> {
 
     /// Decides every step before it writes, since other calls share the transaction and a refusal
     /// cannot be rolled back alone.
-    pub fn apply(&mut self, steps: &[Step]) -> Result<std::result::Result<Vec<Outcome>, Error>> {
+    pub fn apply(&mut self, steps: &[Step]) -> Result<std::result::Result<Vec<StepResult>, Error>> {
         let revision = self.totals.revision + 1;
-        let mut outcomes = Vec::with_capacity(steps.len());
+        let mut results = Vec::with_capacity(steps.len());
         let mut writes = Vec::new();
         for step in steps {
             if !step.writes.is_empty() && self.all_hold(&step.guards)? {
                 writes.extend(&step.writes);
-                outcomes.push(Outcome::Written(revision));
+                results.push(StepResult::Written(revision));
             } else {
-                outcomes.push(found(self.recent, &self.settled, step)?);
+                results.push(found(self.recent, &self.settled, step)?);
             }
         }
         let mut live_lease = None;
@@ -148,7 +148,7 @@ impl<'txn> Edit<'txn> {
                 Write::Delete { key } => self.delete(key.clone())?,
             }
         }
-        Ok(Ok(outcomes))
+        Ok(Ok(results))
     }
 
     pub fn grant(&mut self, seconds: u64) -> Result<LeaseId> {
@@ -210,9 +210,9 @@ impl<'txn> Edit<'txn> {
 
     fn holds(&self, guard: &Guard) -> Result<bool> {
         match guard {
-            Guard::Unchanged { key, revision } => {
+            Guard::Unchanged { key, seen } => {
                 let written = self.recent.get(&self.settled, key, |(written, ..)| written)?;
-                Ok(written.unwrap_or(0) == *revision)
+                Ok(written.map_or(Seen::Absent, Seen::At) == *seen)
             }
             Guard::NothingNewer { prefix, revision } => {
                 let mut holds = true;
@@ -263,7 +263,7 @@ fn found(
     recent: &Recent,
     settled: &impl ReadableTable<Key, Row<'static>>,
     step: &Step,
-) -> Result<Outcome> {
+) -> Result<StepResult> {
     let found = step.reads.iter().map(|read| match read {
         Read::Key(key) => Ok(Vec::from_iter(recent.get(settled, key, |row| entry(key, row))?)),
         Read::Range { limit: 0, .. } => Ok(Vec::new()),
@@ -276,7 +276,7 @@ fn found(
             Ok(entries)
         }
     });
-    found.collect::<Result<_>>().map(Outcome::Read)
+    found.collect::<Result<_>>().map(StepResult::Read)
 }
 
 fn entry(key: &[u8], (revision, lease, value): Row) -> Entry {

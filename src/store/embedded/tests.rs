@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::{Embedded, Mount, tables};
 use crate::store::conformance::shorthand::*;
-use crate::store::{Error, Outcome, Read, Store};
+use crate::store::{Error, Read, StepResult, Store};
 
 pub fn open(dir: &Path) -> Box<dyn Store> {
     patient(Embedded::open(dir).unwrap())
@@ -105,12 +105,12 @@ async fn what_was_answered_survives_a_power_cut() {
 
     let revived = open(copy.path());
     assert_eq!(revived.get("plain").await, Some(entry("plain", "v", written)));
-    assert_eq!(revived.room().await, store.room().await);
+    assert_eq!(revived.fullness().await, store.fullness().await);
     assert!(revived.write([put("new", "")]).await > deleted);
     assert_ne!(revived.grant(3600).await, Ok(lease));
     assert_eq!(revived.get("leased").await.unwrap().lease, Some(lease));
     revived.revoke(lease).await.unwrap();
-    assert!(revived.passes([unchanged("leased", 0), unchanged("gone", 0)]).await);
+    assert!(revived.passes([absent("leased"), absent("gone")]).await);
 }
 
 #[tokio::test]
@@ -123,7 +123,7 @@ async fn queued_writes_share_one_fsync_and_reads_take_none() {
 
     let before = disk.syncs.load(SeqCst);
     store.get("k").await.unwrap();
-    assert!(!store.passes([unchanged("k", 0)]).await);
+    assert!(!store.passes([absent("k")]).await);
     store.revoke(crate::store::LeaseId(9)).await.unwrap();
     assert_eq!(disk.syncs.load(SeqCst), before);
 
@@ -173,7 +173,7 @@ async fn a_full_disk_loses_nothing_serves_reads_and_clears_by_itself() {
     let refusal = loop {
         let name = format!("k{:03}", kept.len());
         match store.step(writing([put(&name, &value)])).await {
-            Ok(Outcome::Written(revision)) => kept.push(entry(name, &value, revision)),
+            Ok(StepResult::Written(revision)) => kept.push(entry(name, &value, revision)),
             refusal => break refusal,
         }
     };
@@ -184,12 +184,12 @@ async fn a_full_disk_loses_nothing_serves_reads_and_clears_by_itself() {
     let huge = writing([put("huge", vec![2; 1 << 20])]);
     eventually(async || {
         assert_eq!(store.step(huge.clone()).await, Err(Error::Full));
-        store.room().await.unwrap().exhausted
+        store.fullness().await.unwrap().exhausted
     })
     .await;
 
     disk.full.store(false, SeqCst);
-    eventually(async || !store.room().await.unwrap().exhausted).await;
+    eventually(async || !store.fullness().await.unwrap().exhausted).await;
     store.step(huge).await.unwrap();
     drop(store);
     assert!(open(dir.path()).read(all).await.unwrap() == kept);

@@ -6,13 +6,13 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::data_file::DataFile;
 use super::tables::Edit;
-use crate::store::{Error, LeaseId, Outcome, Room, Step};
+use crate::store::{Error, Fullness, LeaseId, Step, StepResult};
 
 pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 pub enum Job {
-    Read(Vec<Step>, Reply<Vec<Outcome>>),
-    Room(Reply<Room>),
+    Read(Vec<Step>, Reply<Vec<StepResult>>),
+    Fullness(Reply<Fullness>),
     Change(Box<dyn Change>),
 }
 
@@ -44,7 +44,7 @@ where
 }
 
 impl Job {
-    pub fn apply(steps: Vec<Step>, reply: Reply<Vec<Outcome>>) -> Self {
+    pub fn apply(steps: Vec<Step>, reply: Reply<Vec<StepResult>>) -> Self {
         Self::change(reply, move |edit| edit.apply(&steps))
     }
 
@@ -80,7 +80,7 @@ pub fn run(mut file: DataFile, queue: &Receiver<(Job, OwnedSemaphorePermit)>) {
             match job {
                 Job::Read(_, reply) if reply.is_closed() => {}
                 Job::Read(steps, reply) => drop(reply.send(file.read(&steps))),
-                Job::Room(reply) => drop(reply.send(Ok(file.room()))),
+                Job::Fullness(reply) => drop(reply.send(Ok(file.fullness()))),
                 Job::Change(change) => changes.push(change),
             }
         }

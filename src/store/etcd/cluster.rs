@@ -13,7 +13,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::EtcdSettings;
-use super::failure::{Failure, Kind};
+use super::request_error::{Kind, RequestError};
 use super::session::Session;
 
 /// Longer than an election, and short enough to leave a frozen member soon after one.
@@ -58,7 +58,7 @@ impl Cluster {
         &self,
         effect: Effect,
         request: impl Fn(&Session) -> F,
-    ) -> Result<T, Failure>
+    ) -> Result<T, RequestError>
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
@@ -84,21 +84,21 @@ impl Cluster {
             }
             reason = failure.reason;
         }
-        Err(Failure::new(Kind::Refused, reason))
+        Err(RequestError::new(Kind::Refused, reason))
     }
 
-    pub async fn in_time<T, E: Into<Failure>>(
+    pub async fn in_time<T, E: Into<RequestError>>(
         &self,
         request: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, RequestError> {
         match timeout(self.request_timeout, request).await {
             Ok(answer) => answer.map_err(Into::into),
-            Err(_) => Err(Failure::timed_out()),
+            Err(_) => Err(RequestError::timed_out()),
         }
     }
 
-    pub async fn session(&self) -> Result<Arc<Session>, Failure> {
-        self.current_search().await.map_err(|reason| Failure::new(Kind::Refused, reason))
+    pub async fn session(&self) -> Result<Arc<Session>, RequestError> {
+        self.current_search().await.map_err(|reason| RequestError::new(Kind::Refused, reason))
     }
 
     fn current_search(&self) -> Search {
@@ -144,7 +144,7 @@ async fn await_member(
     probe_key: &[u8],
     deadline: Instant,
 ) -> Result<Session, String> {
-    let mut failure = Failure::timed_out();
+    let mut failure = RequestError::timed_out();
     while failure.ends_session() && Instant::now() < deadline {
         match timeout_at(deadline, prove(settings, url, probe_key)).await {
             Ok(Ok(session)) => return Ok(session),
@@ -156,7 +156,11 @@ async fn await_member(
     Err(format!("{url}: {}{}", failure.reason, if failure.broke { HANG_UP_HINT } else { "" }))
 }
 
-async fn prove(settings: &EtcdSettings, url: &str, probe_key: &[u8]) -> Result<Session, Failure> {
+async fn prove(
+    settings: &EtcdSettings,
+    url: &str,
+    probe_key: &[u8],
+) -> Result<Session, RequestError> {
     let options = ConnectOptions::new().with_require_leader(true);
     let session = Session::open(settings, url, options).await?;
     session.kv().get(probe_key, Some(GetOptions::new().with_count_only())).await?;

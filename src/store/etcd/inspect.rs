@@ -5,7 +5,7 @@ use futures_util::future::{join, join_all};
 
 use super::Etcd;
 use super::cluster::Effect;
-use super::failure::{Failure, Kind};
+use super::request_error::{Kind, RequestError};
 use super::session::Session;
 use super::txn::MAX_TXN_OPS;
 use crate::store::{Error, Revision};
@@ -90,11 +90,11 @@ impl Etcd {
                 size_in_use: status.db_size_in_use.try_into().unwrap_or(0),
             })
         };
-        let status = status.await.map_err(|failure: Failure| failure.reason);
+        let status = status.await.map_err(|failure: RequestError| failure.reason);
         EndpointReport { url: url.into(), status }
     }
 
-    async fn voters(&self) -> Result<Vec<String>, Failure> {
+    async fn voters(&self) -> Result<Vec<String>, RequestError> {
         let request = |session: &Session| {
             let mut cluster = session.client.cluster_client();
             async move { cluster.member_list().await }
@@ -104,7 +104,7 @@ impl Etcd {
     }
 
     /// Reads as of a revision, or now for 0, and gives the current revision.
-    async fn read_at(&self, revision: Revision) -> Result<Revision, Failure> {
+    async fn read_at(&self, revision: Revision) -> Result<Revision, RequestError> {
         let request = |session: &Session| {
             let (mut kv, key) = (session.kv(), self.keys.key(b""));
             async move { kv.get(key, Some(GetOptions::new().with_revision(revision))).await }
@@ -113,33 +113,33 @@ impl Etcd {
         Ok(answer.header().map_or(0, |header| header.revision()))
     }
 
-    async fn oldest_revision(&self, current: Revision) -> Result<Revision, Failure> {
+    async fn oldest_revision(&self, current: Revision) -> Result<Revision, RequestError> {
         let (mut low, mut high) = (1, current);
         while low < high {
             let middle = low + (high - low) / 2;
             match self.read_at(middle).await {
                 Ok(_) => high = middle,
-                Err(Failure { kind: Kind::Compacted, .. }) => low = middle + 1,
+                Err(RequestError { kind: Kind::Compacted, .. }) => low = middle + 1,
                 Err(failure) => return Err(failure),
             }
         }
         Ok(low)
     }
 
-    async fn accepts_widest_txn(&self) -> Result<bool, Failure> {
+    async fn accepts_widest_txn(&self) -> Result<bool, RequestError> {
         let widest =
             || Txn::new().and_then(vec![TxnOp::get(self.keys.key(b""), None); MAX_TXN_OPS]);
         match self.txn(Effect::Reads, widest).await {
             Ok(_) => Ok(true),
-            Err(Failure { kind: Kind::TooLarge, .. }) => Ok(false),
+            Err(RequestError { kind: Kind::TooLarge, .. }) => Ok(false),
             Err(failure) => Err(failure),
         }
     }
 }
 
-fn or_default_if_denied<T: Default>(answer: Result<T, Failure>) -> Result<T, Failure> {
+fn or_default_if_denied<T: Default>(answer: Result<T, RequestError>) -> Result<T, RequestError> {
     match answer {
-        Err(Failure { kind: Kind::PermissionDenied, .. }) => Ok(T::default()),
+        Err(RequestError { kind: Kind::PermissionDenied, .. }) => Ok(T::default()),
         answer => answer,
     }
 }

@@ -1,8 +1,8 @@
 //! The store on etcd, 3.4 and later.
 
 mod cluster;
-mod failure;
 mod inspect;
+mod request_error;
 mod session;
 mod settings;
 #[cfg(test)]
@@ -19,12 +19,12 @@ use etcd_client::{AlarmAction, AlarmType, StatusResponse, Txn};
 use futures_util::future::try_join_all;
 
 use self::cluster::{Cluster, Effect};
-use self::failure::{Failure, Kind};
 pub use self::inspect::{EndpointReport, Inspection, MemberStatus};
+use self::request_error::{Kind, RequestError};
 use self::session::Session;
 pub use self::settings::EtcdSettings;
 use self::txn::Keyspace;
-use super::{Error, LeaseId, Outcome, Revision, Room, Step, Store, rules};
+use super::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, rules};
 
 /// etcd's default `--quota-backend-bytes`.
 const DEFAULT_QUOTA: u64 = 2 << 30;
@@ -51,7 +51,11 @@ impl Etcd {
     }
 
     /// Builds the Txn for each try, because keeping a copy would cost every call.
-    async fn txn(&self, effect: Effect, build: impl Fn() -> Txn) -> Result<PbTxnResponse, Failure> {
+    async fn txn(
+        &self,
+        effect: Effect,
+        build: impl Fn() -> Txn,
+    ) -> Result<PbTxnResponse, RequestError> {
         let request = |session: &Session| {
             let (mut kv, txn) = (session.kv(), build());
             async move { kv.txn(txn).await }
@@ -59,13 +63,13 @@ impl Etcd {
         Ok(self.cluster.call(effect, request).await?.0)
     }
 
-    async fn read_flat(&self, steps: &[Step]) -> Result<Vec<Outcome>, Error> {
+    async fn read_flat(&self, steps: &[Step]) -> Result<Vec<StepResult>, Error> {
         let answer = self.txn(Effect::Reads, || self.keys.flat(steps)).await?;
-        self.keys.flat_outcomes(steps, answer).ok_or_else(|| Error::Unavailable(MISSHAPEN.into()))
+        self.keys.flat_results(steps, answer).ok_or_else(|| Error::Unavailable(MISSHAPEN.into()))
     }
 
     /// `Some` once there is reason to look again, or `None` if the watch broke.
-    async fn watch(&self, key: Bytes, revision: Revision) -> Option<()> {
+    async fn watch(&self, key: Bytes, seen: Seen) -> Option<()> {
         let session = self.cluster.session().await.ok()?;
         let watching = async {
             let mut watcher = session.client.watch_client().max_decoding_message_size(usize::MAX);
@@ -73,7 +77,7 @@ impl Etcd {
             let created = stream.message().await.ok()??;
             // The watch covers what follows its creation, and this read what came before. The read
             // also renews an expired token, which a refused watch does not.
-            if rules::may_have_changed(self, &key, revision).await.ok()? {
+            if rules::may_have_changed(self, &key, seen).await.ok()? {
                 return Some(());
             }
             if created.canceled() {
@@ -85,7 +89,7 @@ impl Etcd {
         session.ended.run_until_cancelled(watching).await.flatten()
     }
 
-    async fn status(&self) -> Result<StatusResponse, Failure> {
+    async fn status(&self) -> Result<StatusResponse, RequestError> {
         let request = |session: &Session| {
             let mut maintenance = session.client.maintenance_client();
             async move { maintenance.status().await }
@@ -94,14 +98,14 @@ impl Etcd {
     }
 
     /// Takes a Raft entry, unlike [`Self::status`]. Empty where only root may ask: etcd 3.6.9.
-    async fn alarms(&self) -> Result<Vec<AlarmType>, Failure> {
+    async fn alarms(&self) -> Result<Vec<AlarmType>, RequestError> {
         let request = |session: &Session| {
             let mut maintenance = session.client.maintenance_client();
             async move { maintenance.alarm(AlarmAction::Get, AlarmType::None, None).await }
         };
         match self.cluster.call(Effect::Reads, request).await {
             Ok(answer) => Ok(answer.alarms().iter().map(|raised| raised.alarm()).collect()),
-            Err(Failure { kind: Kind::PermissionDenied, .. }) => Ok(Vec::new()),
+            Err(RequestError { kind: Kind::PermissionDenied, .. }) => Ok(Vec::new()),
             Err(failure) => Err(failure),
         }
     }
@@ -117,7 +121,7 @@ impl Etcd {
 
 #[async_trait]
 impl Store for Etcd {
-    async fn apply(&self, steps: &[Step]) -> Result<Vec<Outcome>, Error> {
+    async fn apply(&self, steps: &[Step]) -> Result<Vec<StepResult>, Error> {
         rules::check_size(steps)?;
         if rules::only_reads(steps) {
             let chunks: Vec<_> = txn::flat_chunks(steps).map(|run| self.read_flat(run)).collect();
@@ -129,7 +133,7 @@ impl Store for Etcd {
             // Nothing was applied. Each step now makes that compare for itself.
             answer = self.txn(Effect::Writes, || self.keys.nested(steps, None)).await?;
         }
-        self.keys.nested_outcomes(steps, answer).ok_or_else(|| Error::Unknown(MISSHAPEN.into()))
+        self.keys.nested_results(steps, answer).ok_or_else(|| Error::Unknown(MISSHAPEN.into()))
     }
 
     async fn grant(&self, seconds: u64) -> Result<LeaseId, Error> {
@@ -147,28 +151,28 @@ impl Store for Etcd {
             async move { leases.revoke(lease.0).await }
         };
         match self.cluster.call(Effect::Writes, request).await {
-            Ok(_) | Err(Failure { kind: Kind::LeaseEnded, .. }) => Ok(()),
+            Ok(_) | Err(RequestError { kind: Kind::LeaseEnded, .. }) => Ok(()),
             Err(failure) => Err(failure.into()),
         }
     }
 
-    async fn changed(&self, key: Bytes, revision: Revision, patience: Duration) {
+    async fn changed(&self, key: Bytes, seen: Seen, patience: Duration) {
         let notice = async {
-            if self.watch(key, revision).await.is_none() {
+            if self.watch(key, seen).await.is_none() {
                 tokio::time::sleep(BROKEN_WATCH_PAUSE).await;
             }
         };
         let _ = tokio::time::timeout(patience, notice).await;
     }
 
-    async fn room(&self) -> Result<Room, Error> {
+    async fn fullness(&self) -> Result<Fullness, Error> {
         match self.status().await {
-            Ok(StatusResponse(status)) => Ok(Room {
+            Ok(StatusResponse(status)) => Ok(Fullness {
                 used: status.db_size_in_use.try_into().unwrap_or(0),
                 quota: self.quota(status.db_size_quota),
                 exhausted: status.errors.iter().any(|error| error.contains("NOSPACE")),
             }),
-            Err(Failure { kind: Kind::PermissionDenied, .. }) => {
+            Err(RequestError { kind: Kind::PermissionDenied, .. }) => {
                 self.size_is_hidden.call_once(|| {
                     tracing::warn!(
                         "etcd 3.6.0 to 3.6.11 tells only root its size, so new keys are not \
@@ -176,7 +180,7 @@ impl Store for Etcd {
                     );
                 });
                 let exhausted = self.alarms().await?.contains(&AlarmType::Nospace);
-                Ok(Room { used: 0, quota: None, exhausted })
+                Ok(Fullness { used: 0, quota: None, exhausted })
             }
             Err(failure) => Err(failure.into()),
         }

@@ -4,7 +4,7 @@ use etcd_client::{Channel, Client, ConnectOptions, KvClient};
 use tokio_util::sync::CancellationToken;
 
 use super::EtcdSettings;
-use super::failure::{Failure, Kind};
+use super::request_error::{Kind, RequestError};
 
 pub struct Session {
     pub url: String,
@@ -19,16 +19,16 @@ impl Session {
         settings: &EtcdSettings,
         url: &str,
         options: ConnectOptions,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, RequestError> {
         let endpoint = settings
             .endpoint(url)
-            .map_err(|error| Failure::new(Kind::Refused, format!("{error:#}")))?;
+            .map_err(|error| RequestError::new(Kind::Refused, format!("{error:#}")))?;
         let channel = endpoint.connect().await.map_err(|error| {
-            Failure::new(Kind::Misdirected, anyhow::Error::new(error).root_cause().to_string())
+            RequestError::new(Kind::Misdirected, anyhow::Error::new(error).root_cause().to_string())
         })?;
         let connect = async |options| {
             let channel = Channel::Tonic(channel.clone());
-            Client::from_channel(channel, Some(options)).await.map_err(Failure::from)
+            Client::from_channel(channel, Some(options)).await.map_err(RequestError::from)
         };
         let with_login = match &settings.login {
             Some((user, password)) => options.clone().with_user(user, password),
@@ -36,7 +36,7 @@ impl Session {
         };
         let client = match connect(with_login).await {
             // Lets an operator hand out the login first, and turn auth on afterwards.
-            Err(Failure { kind: Kind::AuthDisabled, .. }) => connect(options).await?,
+            Err(RequestError { kind: Kind::AuthDisabled, .. }) => connect(options).await?,
             client => client?,
         };
         Ok(Self { url: url.into(), client, ended: CancellationToken::new() })

@@ -1,4 +1,4 @@
-//! Steps as etcd Txns, and their answers as outcomes.
+//! Steps as etcd Txns, and their answers as results.
 
 use bytes::{Buf, Bytes};
 use etcd_client::proto::{PbKeyValue, PbResponseOp, PbTxnOpResponse, PbTxnResponse};
@@ -7,7 +7,7 @@ use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp};
 use foldhash::HashMap;
 
 use crate::store::{
-    Entry, Guard, LeaseId, Outcome, Read, Revision, Step, Write, prefix_end, rules,
+    Entry, Guard, LeaseId, Read, Revision, Seen, Step, StepResult, Write, prefix_end, rules,
 };
 
 /// etcd's default `--max-txn-ops`. A Txn's width is the longest of its three lists, and the widths
@@ -40,11 +40,11 @@ impl Keyspace {
         }
     }
 
-    pub fn nested_outcomes(&self, steps: &[Step], answer: PbTxnResponse) -> Option<Vec<Outcome>> {
+    pub fn nested_results(&self, steps: &[Step], answer: PbTxnResponse) -> Option<Vec<StepResult>> {
         let revision = answer.header.as_ref()?.revision;
-        let mut outcomes = Vec::with_capacity(steps.len());
-        self.unnest(steps, width_left(steps), answer, revision, &mut outcomes)?;
-        Some(outcomes)
+        let mut results = Vec::with_capacity(steps.len());
+        self.unnest(steps, width_left(steps), answer, revision, &mut results)?;
+        Some(results)
     }
 
     /// The reads of one of [`flat_chunks`]. Any nesting would send them through Raft.
@@ -53,7 +53,7 @@ impl Keyspace {
         Txn::new().and_then(reads.map(|read| self.get(read)).collect::<Vec<_>>())
     }
 
-    pub fn flat_outcomes(&self, steps: &[Step], answer: PbTxnResponse) -> Option<Vec<Outcome>> {
+    pub fn flat_results(&self, steps: &[Step], answer: PbTxnResponse) -> Option<Vec<StepResult>> {
         let mut answers = answer.responses.into_iter();
         steps.iter().map(|step| self.found(step, &mut answers)).collect()
     }
@@ -73,14 +73,14 @@ impl Keyspace {
         width_left: usize,
         answer: PbTxnResponse,
         revision: Revision,
-        outcomes: &mut Vec<Outcome>,
+        results: &mut Vec<StepResult>,
     ) -> Option<()> {
         let mut answers = answer.responses.into_iter();
         if let [step] = steps {
             let wrote = answer.succeeded && !step.writes.is_empty();
             let outcome =
-                if wrote { Outcome::Written(revision) } else { self.found(step, &mut answers)? };
-            outcomes.push(outcome);
+                if wrote { StepResult::Written(revision) } else { self.found(step, &mut answers)? };
+            results.push(outcome);
             return Some(());
         }
         let (children, width_left) = split(steps, width_left);
@@ -88,7 +88,7 @@ impl Keyspace {
             let PbTxnOpResponse::ResponseTxn(answer) = answers.next()?.response? else {
                 return None;
             };
-            self.unnest(child, width_left, answer, revision, outcomes)?;
+            self.unnest(child, width_left, answer, revision, results)?;
         }
         Some(())
     }
@@ -106,8 +106,10 @@ impl Keyspace {
 
     fn compare(&self, guard: &Guard) -> Compare {
         match guard {
-            Guard::Unchanged { key, revision } => {
-                Compare::mod_revision(self.key(key), CompareOp::Equal, *revision)
+            Guard::Unchanged { key, seen } => {
+                // To etcd, an absent key has the revision 0.
+                let revision = if let Seen::At(revision) = seen { *revision } else { 0 };
+                Compare::mod_revision(self.key(key), CompareOp::Equal, revision)
             }
             Guard::NothingNewer { prefix, revision } => {
                 let start = self.key(prefix);
@@ -149,14 +151,14 @@ impl Keyspace {
         &self,
         step: &Step,
         answers: &mut impl Iterator<Item = PbResponseOp>,
-    ) -> Option<Outcome> {
+    ) -> Option<StepResult> {
         let found = step.reads.iter().map(|_| match answers.next()?.response? {
             PbTxnOpResponse::ResponseRange(range) => {
                 range.kvs.into_iter().map(|stored| self.entry(stored)).collect()
             }
             _ => None,
         });
-        found.collect::<Option<_>>().map(Outcome::Read)
+        found.collect::<Option<_>>().map(StepResult::Read)
     }
 
     fn entry(&self, stored: PbKeyValue) -> Option<Entry> {

@@ -2,7 +2,6 @@
 
 mod calls;
 mod cluster;
-pub mod etcd;
 mod process;
 mod replica;
 mod requests;
@@ -10,10 +9,10 @@ mod waiting;
 
 pub use calls::{patiently, reason};
 pub use cluster::{Cluster, Store};
-pub use etcd::{Etcd, free_port};
 pub use process::{Launch, Process};
 pub use replica::Replica;
 pub use requests::{BuildReserve, admit, claim, noise, pairs, request, response, seconds};
+pub use test_servers::etcd::{Etcd, free_port};
 pub use waiting::{PATIENCE, eventually};
 
 /// Gives each `async fn behaviour(store: Store)` the tests `behaviour::etcd` and

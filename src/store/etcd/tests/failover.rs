@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use super::{Etcd, connect, settings};
-use crate::store::conformance::shorthand::*;
-use crate::store::{Error, Store, testing};
+use crate::store::{Error, Seen, Store, conformance::shorthand::*};
 
-async fn member_in_use(etcd: &testing::Etcd, store: &Etcd) -> usize {
+async fn member_in_use(etcd: &test_servers::etcd::Etcd, store: &Etcd) -> usize {
     loop {
         (store as &dyn Store).await_writable().await;
         if let Ok(session) = store.cluster.session().await {
@@ -18,8 +17,11 @@ async fn member_in_use(etcd: &testing::Etcd, store: &Etcd) -> usize {
 }
 
 /// Takes out the member in use, then the leader, with many calls failing together.
-async fn survives(fault: fn(&testing::Etcd, usize), repair: fn(&testing::Etcd, usize)) {
-    let etcd = testing::Etcd::start_with(3, &[]);
+async fn survives(
+    fault: fn(&test_servers::etcd::Etcd, usize),
+    repair: fn(&test_servers::etcd::Etcd, usize),
+) {
+    let etcd = test_servers::etcd::Etcd::start_with(3, &[]);
     let connected = Etcd::new(settings(&etcd)).unwrap();
     let store: &dyn Store = &connected;
     for of_the_leader in [false, true] {
@@ -39,17 +41,17 @@ async fn survives(fault: fn(&testing::Etcd, usize), repair: fn(&testing::Etcd, u
 
 #[tokio::test]
 async fn calls_resume_when_a_member_is_killed() {
-    survives(testing::Etcd::kill, testing::Etcd::restart).await;
+    survives(test_servers::etcd::Etcd::kill, test_servers::etcd::Etcd::restart).await;
 }
 
 #[tokio::test]
 async fn calls_resume_when_a_member_is_frozen() {
-    survives(testing::Etcd::freeze, testing::Etcd::thaw).await;
+    survives(test_servers::etcd::Etcd::freeze, test_servers::etcd::Etcd::thaw).await;
 }
 
 #[tokio::test]
 async fn a_write_that_gets_no_answer_is_unknown_and_is_not_repeated() {
-    let etcd = testing::Etcd::start();
+    let etcd = test_servers::etcd::Etcd::start();
     let mut connected = connect(settings(&etcd)).await;
     let before = (&connected as &dyn Store).write([put("k", "")]).await;
     connected.cluster.request_timeout = Duration::from_millis(200);
@@ -68,7 +70,7 @@ async fn a_write_that_gets_no_answer_is_unknown_and_is_not_repeated() {
 
 #[tokio::test]
 async fn without_quorum_calls_fail_and_with_it_they_resume() {
-    let etcd = testing::Etcd::start_with(3, &[]);
+    let etcd = test_servers::etcd::Etcd::start_with(3, &[]);
     let connected = Etcd::new(settings(&etcd)).unwrap();
     let store: &dyn Store = &connected;
     let survivor = member_in_use(&etcd, &connected).await;
@@ -89,11 +91,11 @@ async fn without_quorum_calls_fail_and_with_it_they_resume() {
 
 #[tokio::test]
 async fn the_store_may_start_before_etcd() {
-    let etcd = testing::Etcd::stopped(1, &[]);
+    let etcd = test_servers::etcd::Etcd::stopped(1, &[]);
     let store: &dyn Store = &Etcd::new(settings(&etcd)).unwrap();
     let patience = Duration::from_millis(200);
     let began = Instant::now();
-    store.changed(bytes("k"), 5, patience).await;
+    store.changed(bytes("k"), Seen::At(5), patience).await;
     assert!(began.elapsed() >= patience, "a waiter would spin");
 
     let Err(Error::Unavailable(reason)) = store.grant(5).await else { panic!("it has no etcd") };
@@ -104,12 +106,13 @@ async fn the_store_may_start_before_etcd() {
 
 #[tokio::test]
 async fn a_wait_ends_when_its_member_dies() {
-    let etcd = testing::Etcd::start();
+    let etcd = test_servers::etcd::Etcd::start();
     let store = connect(settings(&etcd)).await;
     let killing = async {
         tokio::time::sleep(Duration::from_millis(200)).await;
         etcd.kill(0);
     };
-    let waiting = tokio::time::timeout(PATIENCE, store.changed(bytes("k"), 0, PATIENCE * 2));
+    let waiting =
+        tokio::time::timeout(PATIENCE, store.changed(bytes("k"), Seen::Absent, PATIENCE * 2));
     assert!(tokio::join!(waiting, killing).0.is_ok());
 }

@@ -6,10 +6,9 @@ mod security;
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, GetOptions};
 
 use super::{DEFAULT_QUOTA, Etcd, EtcdSettings};
-use crate::store::conformance::shorthand::*;
-use crate::store::{Error, Outcome, Store, testing};
+use crate::store::{Error, StepResult, Store, conformance::shorthand::*};
 
-pub fn settings(etcd: &testing::Etcd) -> EtcdSettings {
+pub fn settings(etcd: &test_servers::etcd::Etcd) -> EtcdSettings {
     EtcdSettings { endpoints: etcd.urls(), prefix: "/semel".into(), ..EtcdSettings::default() }
 }
 
@@ -21,13 +20,13 @@ pub async fn connect(settings: EtcdSettings) -> Etcd {
     store
 }
 
-async fn plain_client(etcd: &testing::Etcd) -> Client {
+async fn plain_client(etcd: &test_servers::etcd::Etcd) -> Client {
     Client::connect(etcd.urls(), None).await.unwrap()
 }
 
 #[tokio::test]
 async fn keys_are_under_the_prefix_and_one_slash() {
-    let etcd = testing::Etcd::start();
+    let etcd = test_servers::etcd::Etcd::start();
     for prefix in ["/semel", "/semel/", "/semel2"] {
         let store: &dyn Store =
             &connect(EtcdSettings { prefix: prefix.into(), ..settings(&etcd) }).await;
@@ -42,7 +41,7 @@ async fn keys_are_under_the_prefix_and_one_slash() {
 
 #[tokio::test]
 async fn reads_take_no_raft_entry_and_a_batch_takes_one() {
-    let etcd = testing::Etcd::start();
+    let etcd = test_servers::etcd::Etcd::start();
     let store = connect(settings(&etcd)).await;
     let index = async || store.status().await.unwrap().raft_index();
     let reads = vec![reading([key("a"), key("b")]); 200];
@@ -51,7 +50,7 @@ async fn reads_take_no_raft_entry_and_a_batch_takes_one() {
     eventually(async || {
         let before = index().await;
         store.apply(&reads).await.unwrap();
-        store.room().await.unwrap();
+        store.fullness().await.unwrap();
         store.apply(&writes).await.unwrap();
         index().await == before + 1
     })
@@ -60,7 +59,7 @@ async fn reads_take_no_raft_entry_and_a_batch_takes_one() {
 
 #[tokio::test]
 async fn a_request_past_etcds_size_limit_is_too_large() {
-    let etcd = testing::Etcd::start();
+    let etcd = test_servers::etcd::Etcd::start();
     let store: &dyn Store = &connect(settings(&etcd)).await;
     // Raft refuses the first, and gRPC the others.
     for size in [1_700_000, 3_000_000, 20_000_000] {
@@ -71,18 +70,18 @@ async fn a_request_past_etcds_size_limit_is_too_large() {
 
 #[tokio::test]
 async fn a_full_etcd_says_so_serves_reads_and_recovers() {
-    let etcd = testing::Etcd::start_with(1, &["--quota-backend-bytes=1000000"]);
+    let etcd = test_servers::etcd::Etcd::start_with(1, &["--quota-backend-bytes=1000000"]);
     let connected = connect(EtcdSettings { quota: Some(1_000_000), ..settings(&etcd) }).await;
     let store: &dyn Store = &connected;
     let kept = vec![entry("kept", "v", store.write([put("kept", "v")]).await)];
     let filling = writing([put("filler", vec![0; 300_000])]);
     eventually(async || store.step(filling.clone()).await == Err(Error::Full)).await;
-    eventually(async || store.room().await.unwrap().exhausted).await;
+    eventually(async || store.fullness().await.unwrap().exhausted).await;
 
-    assert_eq!(store.room().await.unwrap().quota, Some(1_000_000));
+    assert_eq!(store.fullness().await.unwrap().quota, Some(1_000_000));
     assert_eq!(store.grant(60).await, Err(Error::Full));
     let replays = store.apply(&vec![reading([key("kept")]); 200]).await;
-    assert_eq!(replays, Ok(vec![Outcome::Read(vec![kept]); 200]));
+    assert_eq!(replays, Ok(vec![StepResult::Read(vec![kept]); 200]));
     assert_eq!(connected.inspect().await.unwrap().alarms, ["NOSPACE"]);
 
     let mut operator = plain_client(&etcd).await;
@@ -93,7 +92,7 @@ async fn a_full_etcd_says_so_serves_reads_and_recovers() {
     let mut member = AlarmOptions::new();
     member.with_member(operator.status().await.unwrap().header().unwrap().member_id());
     operator.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(member)).await.unwrap();
-    assert!(!store.room().await.unwrap().exhausted);
+    assert!(!store.fullness().await.unwrap().exhausted);
     store.grant(60).await.unwrap();
 }
 
@@ -111,9 +110,9 @@ fn the_quota_is_etcds_own_or_the_setting_or_the_default() {
 
 #[tokio::test]
 async fn inspection_describes_the_cluster_and_changes_nothing() {
-    let etcd = testing::Etcd::start();
+    let etcd = test_servers::etcd::Etcd::start();
     let mut settings = settings(&etcd);
-    settings.endpoints.push(format!("127.0.0.1:{}", testing::free_port()));
+    settings.endpoints.push(format!("127.0.0.1:{}", test_servers::etcd::free_port()));
     let connected = connect(settings).await;
     let store: &dyn Store = &connected;
     let mut revision = 0;
@@ -138,7 +137,7 @@ async fn inspection_describes_the_cluster_and_changes_nothing() {
 
 #[tokio::test]
 async fn inspection_notices_a_lowered_txn_limit() {
-    let etcd = testing::Etcd::start_with(1, &["--max-txn-ops=127"]);
+    let etcd = test_servers::etcd::Etcd::start_with(1, &["--max-txn-ops=127"]);
     assert!(!connect(settings(&etcd)).await.inspect().await.unwrap().accepts_widest_txn);
 }
 

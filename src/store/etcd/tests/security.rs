@@ -7,8 +7,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use tempfile::TempDir;
 
 use super::{Etcd, EtcdSettings, connect, plain_client, settings};
-use crate::store::conformance::shorthand::*;
-use crate::store::{Error, Store, testing};
+use crate::store::{Error, Seen, Store, conformance::shorthand::*};
 
 struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
@@ -42,11 +41,11 @@ impl Authority {
         (certificate, self.save(&format!("{name}.key"), key.serialize_pem()))
     }
 
-    fn start_etcd(&self, more_flags: &[&str]) -> testing::Etcd {
+    fn start_etcd(&self, more_flags: &[&str]) -> test_servers::etcd::Etcd {
         let (certificate, key) = self.issue("etcd");
         let certificate = format!("--cert-file={}", certificate.display());
         let key = format!("--key-file={}", key.display());
-        testing::Etcd::start_with(1, &[&[&*certificate, &*key], more_flags].concat())
+        test_servers::etcd::Etcd::start_with(1, &[&[&*certificate, &*key], more_flags].concat())
     }
 }
 
@@ -115,7 +114,7 @@ fn bad_certificates_are_refused_by_name() {
 }
 
 /// Turns auth on, with a user `semel` whose role reaches only `/semel/`.
-async fn enable_auth(etcd: &testing::Etcd) {
+async fn enable_auth(etcd: &test_servers::etcd::Etcd) {
     let mut root = plain_client(etcd).await;
     for name in ["root", "semel"] {
         root.role_add(name).await.unwrap();
@@ -127,13 +126,13 @@ async fn enable_auth(etcd: &testing::Etcd) {
     root.auth_enable().await.unwrap();
 }
 
-fn logging_in(etcd: &testing::Etcd, password: &str) -> EtcdSettings {
+fn logging_in(etcd: &test_servers::etcd::Etcd, password: &str) -> EtcdSettings {
     EtcdSettings { login: Some(("semel".into(), password.into())), ..settings(etcd) }
 }
 
 #[tokio::test]
 async fn a_role_limited_to_the_prefix_can_do_everything() {
-    let etcd = testing::Etcd::start_with(1, &["--bcrypt-cost=4"]);
+    let etcd = test_servers::etcd::Etcd::start_with(1, &["--bcrypt-cost=4"]);
     // The login is given before etcd asks for one.
     let connected = connect(logging_in(&etcd, "secret")).await;
     let store: &dyn Store = &connected;
@@ -149,14 +148,17 @@ async fn a_role_limited_to_the_prefix_can_do_everything() {
         tokio::time::sleep(Duration::from_millis(100)).await;
         store.revoke(lease).await
     };
-    assert_eq!(tokio::join!(connected.watch(bytes("a"), revision), revoking), (Some(()), Ok(())));
-    assert!(!store.room().await.unwrap().exhausted);
+    assert_eq!(
+        tokio::join!(connected.watch(bytes("a"), Seen::At(revision)), revoking),
+        (Some(()), Ok(()))
+    );
+    assert!(!store.fullness().await.unwrap().exhausted);
     assert!(connected.inspect().await.unwrap().accepts_widest_txn);
 }
 
 #[tokio::test]
 async fn a_token_is_renewed_when_it_expires_and_when_etcd_restarts() {
-    let etcd = testing::Etcd::start_with(1, &["--bcrypt-cost=4", "--auth-token-ttl=1"]);
+    let etcd = test_servers::etcd::Etcd::start_with(1, &["--bcrypt-cost=4", "--auth-token-ttl=1"]);
     enable_auth(&etcd).await;
     let connected = connect(logging_in(&etcd, "secret")).await;
     let store: &dyn Store = &connected;
@@ -173,7 +175,7 @@ async fn a_token_is_renewed_when_it_expires_and_when_etcd_restarts() {
 
 #[tokio::test]
 async fn a_refused_login_names_its_cause() {
-    let etcd = testing::Etcd::start_with(1, &["--bcrypt-cost=4"]);
+    let etcd = test_servers::etcd::Etcd::start_with(1, &["--bcrypt-cost=4"]);
     enable_auth(&etcd).await;
     let elsewhere = EtcdSettings { prefix: "/other".into(), ..logging_in(&etcd, "secret") };
     tokio::join!(

@@ -1,0 +1,11 @@
+//! Generates the gRPC API from `proto/`, without `protoc`.
+
+use std::error::Error;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let descriptors =
+        protox::compile(["semel/v1/ledger.proto", "semel/v1/admin.proto"], ["proto"])?;
+    tonic_prost_build::configure().bytes(".semel").btree_map(".semel").compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! Keeps a key held until its attempt is committed or released.
+
+use std::{panic::resume_unwind, time::Duration};
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Code, Status};
+use tracing::Instrument;
+
+use super::{Attempt, Client, replicas::Stub};
+use crate::proto::{CommitRequest, ReleaseRequest, Reservation, Response};
+
+/// The largest response that any policy keeps.
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
+const MIN_EXTEND_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Dropping it lets the hold lapse, which abandons the attempt.
+pub struct HeldKey {
+    client: Client,
+    attempt: Attempt,
+    _extending: AbortOnDropHandle<()>,
+}
+
+impl HeldKey {
+    pub(super) fn keep(
+        client: Client,
+        reservation: Reservation,
+        hold: Option<prost_types::Duration>,
+        sent: Instant,
+    ) -> Self {
+        let attempt = Attempt::acquired(client.clone(), reservation, hold, sent);
+        let extending = tokio::spawn(keep_extending(attempt.clone()).in_current_span());
+        Self { client, attempt, _extending: AbortOnDropHandle::new(extending) }
+    }
+
+    pub fn attempt(&self) -> &Attempt {
+        &self.attempt
+    }
+
+    /// Tried even when the hold has lapsed: the ledger accepts it unless the key was taken over.
+    pub async fn commit(self, response: Response) -> Result<(), Status> {
+        let request = CommitRequest {
+            token: self.attempt.reservation().token.clone(),
+            response: Some(fit_to_send(response)),
+            give_back_claims: self.attempt.gives_back_claims(),
+        };
+        self.finish(request, |mut ledger, call| async move { ledger.commit(call).await }).await
+    }
+
+    pub async fn release(self, no_effect: bool) -> Result<(), Status> {
+        let request = ReleaseRequest { token: self.attempt.reservation().token.clone(), no_effect };
+        self.finish(request, |mut ledger, call| async move { ledger.release(call).await }).await
+    }
+
+    /// Sends the attempt's last call from a task of its own, which outlives a caller that gives up.
+    async fn finish<Last, Reply, Call>(
+        self,
+        request: Last,
+        send: impl FnMut(Stub, tonic::Request<Last>) -> Call + Send + 'static,
+    ) -> Result<(), Status>
+    where
+        Last: Clone + Send + Sync + 'static,
+        Reply: Send,
+        Call: Future<Output = Result<tonic::Response<Reply>, Status>> + Send,
+    {
+        let finishing = async move {
+            let replicas = self.client.replicas.insisting();
+            let finished = replicas.call(&request, self.client.commit_for, send).await;
+            drop(self);
+            finished.map(drop)
+        };
+        match tokio::spawn(finishing.in_current_span()).await {
+            Ok(finished) => finished,
+            Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+            Err(_) => Err(Status::cancelled("the runtime is shutting down")),
+        }
+    }
+}
+
+/// Extends with two thirds of the hold left, and goes on after a lapse, which an Extend can undo.
+async fn keep_extending(attempt: Attempt) {
+    while let Some(until) = attempt.held_until() {
+        sleep((until.duration_since(Instant::now()) / 3).max(MIN_EXTEND_INTERVAL)).await;
+        match attempt.extend(None).await {
+            Ok(()) => {}
+            Err(status) if status.code() == Code::FailedPrecondition => return,
+            Err(status) => {
+                tracing::warn!(%status, "a hold could not be extended");
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+/// Leaves out what the ledger would not keep, and what could make the Commit too large to accept.
+fn fit_to_send(mut response: Response) -> Response {
+    if response.body.len() > MAX_RESPONSE_BYTES {
+        response = Response { body: Bytes::new(), body_omitted: true, ..response };
+    }
+    if response.encoded_len() > 3 * MAX_RESPONSE_BYTES {
+        response = Response { status: response.status, body_omitted: true, ..Response::default() };
+    }
+    response
+}

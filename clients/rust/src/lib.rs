@@ -1,0 +1,215 @@
+//! Runs a piece of work once under a key.
+//!
+//! ```no_run
+//! use semel_client::{Client, Failure};
+//! use semel_client::proto::{Key, Payload, ReserveRequest, Response, payload::Content};
+//!
+//! # async fn send_money(_: &str) -> std::io::Result<Vec<u8>> { Ok(Vec::new()) }
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::new(["http://127.0.0.1:50051"])?;
+//!
+//! let request = ReserveRequest {
+//!     key: Some(Key {
+//!         scope: "merchant-7".into(),
+//!         value: "payout-2041".into(),
+//!         method: "POST".into(),
+//!         path: "/payouts".into(),
+//!         ..Key::default()
+//!     }),
+//!     payload: Some(Payload {
+//!         content_type: "application/json".into(),
+//!         content: Some(Content::Body(r#"{"amount":"10.50"}"#.into())),
+//!     }),
+//!     ..ReserveRequest::default()
+//! };
+//! let answer = client
+//!     .once(request, async |attempt| {
+//!         let receipt = send_money(&attempt.reservation().record_id).await?;
+//!         Ok::<_, Failure<std::io::Error>>(Response {
+//!             status: 201,
+//!             body: receipt.into(),
+//!             ..Response::default()
+//!         })
+//!     })
+//!     .await?;
+//!
+//! // The work's response, a replay of it, or a refusal: send it on as it is.
+//! println!("{:?} {}", answer.outcome, answer.response.status);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Calls carry the trace of the current `tracing` span, where `tracing-opentelemetry` records it.
+
+mod attempt;
+mod channel;
+mod error;
+mod held_key;
+pub mod proto;
+mod replicas;
+mod reserve;
+mod trace;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::Semaphore;
+use tonic::{
+    Status,
+    transport::{Channel, ClientTlsConfig},
+};
+
+pub use self::{
+    attempt::Attempt,
+    error::{Error, Failure, SetupError, reason},
+};
+use self::{
+    channel::channel, held_key::HeldKey, replicas::Replicas, replicas::is_passing,
+    reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
+};
+use crate::proto::{
+    AdmitRequest, AdmitResponse, Outcome, Refusal, ReserveRequest, Response, UpdateClaimsRequest,
+    UpdateClaimsResponse, Usage,
+};
+
+/// What Semel's own gateway and commands share with the client. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        channel::channel, held_key::HeldKey, replicas::is_passing, reserve::ReserveReply,
+        trace::inject_trace,
+    };
+}
+
+/// A connection to a ledger's replicas. Clones share it.
+///
+/// It must be made inside a Tokio runtime, and connects on first use.
+#[derive(Clone)]
+pub struct Client {
+    replicas: Replicas,
+    resend_for: Duration,
+    commit_for: Duration,
+    withdrawals: Arc<Semaphore>,
+}
+
+/// What [`Client::once`] came to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Answer {
+    /// `Acquired` or `Exempt` when the work ran in this call.
+    pub outcome: Outcome,
+    /// What to send the end user, whatever the outcome, complete with the RateLimit headers.
+    pub response: Response,
+    /// Why the request was turned away, if it was.
+    pub refusal: Option<Refusal>,
+    /// Where the limits and quotas that apply now stand.
+    pub usage: Vec<Usage>,
+}
+
+impl Client {
+    /// Reaches the replicas at these URLs. For `https`, the system's authorities are trusted.
+    pub fn new(urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, SetupError> {
+        Self::with_tls(urls, None)
+    }
+
+    /// Like [`Client::new`], with a private authority or a client certificate.
+    pub fn with_tls(
+        urls: impl IntoIterator<Item: AsRef<str>>,
+        tls: impl Into<Option<ClientTlsConfig>>,
+    ) -> Result<Self, SetupError> {
+        let tls = tls.into();
+        let channels = urls.into_iter().map(|url| channel(url.as_ref(), tls.as_ref()));
+        Self::from_channels(channels.collect::<Result<_, _>>()?)
+    }
+
+    /// Uses channels that the caller has set up, one for each replica.
+    pub fn from_channels(channels: Vec<Channel>) -> Result<Self, SetupError> {
+        Ok(Self {
+            replicas: Replicas::new(channels)?,
+            resend_for: Duration::from_secs(10),
+            commit_for: Duration::from_secs(60),
+            withdrawals: Arc::new(Semaphore::new(WITHDRAWAL_BYTES)),
+        })
+    }
+
+    /// Sends this bearer token with every call.
+    pub fn token(mut self, token: &str) -> Result<Self, SetupError> {
+        self.replicas.set_token(token)?;
+        Ok(self)
+    }
+
+    /// How long a call is sent again while the ledger is unavailable. Default: 10 seconds.
+    /// However short this is, every replica is tried.
+    #[must_use]
+    pub fn resend_for(self, resend_for: Duration) -> Self {
+        Self { resend_for, ..self }
+    }
+
+    /// The same for Commit and Release, whose loss leaves a key abandoned. Default: 1 minute.
+    #[must_use]
+    pub fn commit_for(self, commit_for: Duration) -> Self {
+        Self { commit_for, ..self }
+    }
+
+    /// Runs the work unless its key was used before, and commits its response for replay.
+    ///
+    /// The hold is extended while the work runs. If the work fails, panics or is dropped, the
+    /// attempt is abandoned, unless it returns [`Failure::NoEffect`]. Once the work has ended,
+    /// dropping this future no longer stops the Commit. The request's `attempt_id` is set here.
+    pub async fn once<E, Work>(
+        &self,
+        request: ReserveRequest,
+        work: impl FnOnce(Attempt) -> Work,
+    ) -> Result<Answer, Error<E>>
+    where
+        Work: Future<Output = Result<Response, Failure<E>>>,
+    {
+        let ReserveReply { reply, hold } = self.reserve(request).await.map_err(Error::Ledger)?;
+        let outcome = reply.outcome();
+        let mut response = match hold {
+            Some(hold) => run(hold, work).await?,
+            None if outcome == Outcome::Exempt => work(Attempt::exempt())
+                .await
+                .map_err(|failure| Error::Work(failure.into_inner()))?,
+            None => reply.response.unwrap_or_default(),
+        };
+        response.headers.extend(reply.headers);
+        Ok(Answer { outcome, response, refusal: reply.refusal, usage: reply.usage })
+    }
+
+    /// Charges the rate limits for a request that has no key. One whose reply is lost is sent
+    /// again, and so may be charged twice.
+    pub async fn admit(&self, request: AdmitRequest) -> Result<AdmitResponse, Status> {
+        let admit = |mut ledger: replicas::Stub, call| async move { ledger.admit(call).await };
+        self.replicas.call(&request, self.resend_for, admit).await
+    }
+
+    /// Gives back and takes quota claims, all or nothing.
+    pub async fn update_claims(
+        &self,
+        request: UpdateClaimsRequest,
+    ) -> Result<UpdateClaimsResponse, Status> {
+        let update =
+            |mut ledger: replicas::Stub, call| async move { ledger.update_claims(call).await };
+        self.replicas.call(&request, self.resend_for, update).await
+    }
+}
+
+async fn run<E, Work>(
+    hold: HeldKey,
+    work: impl FnOnce(Attempt) -> Work,
+) -> Result<Response, Error<E>>
+where
+    Work: Future<Output = Result<Response, Failure<E>>>,
+{
+    match work(hold.attempt().clone()).await {
+        Ok(response) => match hold.commit(response.clone()).await {
+            Ok(()) => Ok(response),
+            Err(status) => Err(Error::NotCommitted { response, status }),
+        },
+        Err(failure) => {
+            // A Release that fails leaves the hold to lapse, which abandons the attempt.
+            let _ = hold.release(matches!(failure, Failure::NoEffect(_))).await;
+            Err(Error::Work(failure.into_inner()))
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Sends a call again, from replica to replica, until one answers.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{
+    Code, Extensions, Request, Response, Status, metadata::MetadataMap, transport::Channel,
+};
+use tonic_types::StatusExt;
+use tracing::Span;
+
+use super::SetupError;
+use crate::{proto::ledger_client::LedgerClient, trace::inject_trace};
+
+/// How long one replica has to answer, on top of any wait that the call asks for.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_BACKOFF: Duration = Duration::from_millis(25);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
+
+pub(super) type Stub = LedgerClient<Channel>;
+
+#[derive(Clone)]
+pub(super) struct Replicas {
+    channels: Arc<[Channel]>,
+    /// Calls stay with one replica until it fails, so a dead one is not met on every round.
+    current: Arc<AtomicUsize>,
+    authorization: Option<HeaderValue>,
+    is_resent: fn(&Status) -> bool,
+}
+
+impl Replicas {
+    pub fn new(channels: Vec<Channel>) -> Result<Self, SetupError> {
+        if channels.is_empty() {
+            return Err(SetupError::NoReplicas);
+        }
+        let current = Arc::new(AtomicUsize::new(rand::random_range(0..channels.len())));
+        Ok(Self { channels: channels.into(), current, authorization: None, is_resent: is_passing })
+    }
+
+    /// Also resends what is refused for its credential, as during a botched rotation.
+    pub fn insisting(&self) -> Self {
+        let is_resent = |status: &Status| {
+            is_passing(status)
+                || matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+        };
+        Self { is_resent, ..self.clone() }
+    }
+
+    pub fn set_token(&mut self, token: &str) -> Result<(), SetupError> {
+        let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.trim()))
+            .map_err(|_| SetupError::Token)?;
+        authorization.set_sensitive(true);
+        self.authorization = Some(authorization);
+        Ok(())
+    }
+
+    /// Sends the message until it gets a lasting answer or `resend_for` has passed.
+    pub async fn call<Message: Clone, Reply, Call>(
+        &self,
+        message: &Message,
+        resend_for: Duration,
+        send: impl FnMut(Stub, Request<Message>) -> Call,
+    ) -> Result<Reply, Status>
+    where
+        Call: Future<Output = Result<Response<Reply>, Status>>,
+    {
+        Ok(self.timed_call(message, Duration::ZERO, resend_for, send).await?.0)
+    }
+
+    /// The same for a call that the ledger may keep waiting. It also returns when the answered
+    /// call was sent, which is when a hold starts.
+    pub async fn timed_call<Message: Clone, Reply, Call>(
+        &self,
+        message: &Message,
+        wait: Duration,
+        resend_for: Duration,
+        mut send: impl FnMut(Stub, Request<Message>) -> Call,
+    ) -> Result<(Reply, Instant), Status>
+    where
+        Call: Future<Output = Result<Response<Reply>, Status>>,
+    {
+        let started = Instant::now();
+        let mut replica = self.current.load(Relaxed);
+        let mut backoff = FIRST_BACKOFF;
+        let mut failures = 0;
+        loop {
+            let sent = Instant::now();
+            let call = send(Stub::new(self.channels[replica].clone()), self.request(message));
+            let status = match timeout(wait.saturating_add(ANSWER_TIMEOUT), call).await {
+                Ok(Ok(reply)) => return Ok((reply.into_inner(), sent)),
+                Ok(Err(status)) if (self.is_resent)(&status) => status,
+                Ok(Err(status)) => return Err(status),
+                Err(_) => Status::unavailable("the ledger did not answer in time"),
+            };
+            failures += 1;
+            let next = (replica + 1) % self.channels.len();
+            let _ = self.current.compare_exchange(replica, next, Relaxed, Relaxed);
+            replica = next;
+
+            // The first is tried twice, since one address may stand for many replicas.
+            if failures > self.channels.len() && started.elapsed() >= resend_for {
+                return Err(status);
+            }
+            if failures >= self.channels.len() {
+                let asked = status.get_details_retry_info().and_then(|info| info.retry_delay);
+                let jittered = backoff.mul_f32(rand::random_range(0.5..1.0));
+                sleep(jittered.max(asked.unwrap_or_default().min(resend_for))).await;
+                backoff = (backoff * 2).min(MAX_BACKOFF);
+            }
+        }
+    }
+
+    fn request<Message: Clone>(&self, message: &Message) -> Request<Message> {
+        let mut headers = HeaderMap::new();
+        headers.extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        inject_trace(&Span::current(), &mut headers);
+        Request::from_parts(MetadataMap::from_headers(headers), Extensions::new(), message.clone())
+    }
+}
+
+/// Whether the same call may succeed later. Tonic reports a connection that broke under any of
+/// these codes, depending on when it broke.
+pub fn is_passing(status: &Status) -> bool {
+    use Code::{Cancelled, DeadlineExceeded, Internal, Unavailable, Unknown};
+    matches!(status.code(), Unavailable | Unknown | Cancelled | Internal | DeadlineExceeded)
+}

@@ -1,0 +1,5 @@
+//! The stored format, which every later release must go on reading.
+
+pub mod codec;
+pub mod keys;
+pub mod stored;

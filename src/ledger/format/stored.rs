@@ -1,0 +1,205 @@
+//! The values in the store, as protobuf. Fields may be added; numbers and meanings never change.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::{Enumeration, Message};
+
+use crate::proto;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Stage {
+    /// In progress while one of its holds lasts, and abandoned after.
+    Begun = 0,
+    Committed = 1,
+    /// Abandoned, and its attempt may not come back.
+    Released = 2,
+    /// A tombstone: the key is free.
+    Freed = 3,
+}
+
+/// The fields that a committed record keeps have the one-byte tags.
+#[derive(Clone, PartialEq, Message)]
+pub struct Record {
+    #[prost(enumeration = "Stage", tag = "1")]
+    pub stage: i32,
+    /// Tells this use of the key from earlier ones.
+    #[prost(fixed64, tag = "2")]
+    pub serial: u64,
+    /// Names the latest attempt.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub nonce: Bytes,
+    #[prost(string, tag = "4")]
+    pub key: String,
+    #[prost(string, tag = "5")]
+    pub method: String,
+    /// As it was sent, without its query.
+    #[prost(string, tag = "6")]
+    pub path: String,
+    /// What the path stood for when the record was made, if that differed.
+    #[prost(string, optional, tag = "7")]
+    pub alias: Option<String>,
+    #[prost(message, required, tag = "8")]
+    pub fingerprint: Fingerprint,
+    #[prost(uint32, tag = "9")]
+    pub attempt: u32,
+    #[prost(uint64, tag = "10")]
+    pub create_time: u64,
+    #[prost(uint64, tag = "11")]
+    pub commit_time: u64,
+    #[prost(uint64, tag = "12")]
+    pub retention_millis: u64,
+    #[prost(message, optional, tag = "13")]
+    pub response: Option<Response>,
+    #[prost(btree_map = "string, string", tag = "14")]
+    pub labels: BTreeMap<String, String>,
+    /// The first attempt's trace id and span id.
+    #[prost(bytes = "bytes", tag = "15")]
+    pub trace: Bytes,
+    #[prost(message, repeated, tag = "16")]
+    pub claims: Vec<RecordClaim>,
+    /// When the latest attempt began, unless it is the first.
+    #[prost(uint64, optional, tag = "17")]
+    pub attempt_time: Option<u64>,
+    /// Zero while the write that acquired is the latest, whose revision it then is.
+    #[prost(int64, tag = "18")]
+    pub fence: i64,
+    /// A hash of the caller's `attempt_id`.
+    #[prost(bytes = "bytes", tag = "19")]
+    pub attempt_id: Bytes,
+    /// Longest first.
+    #[prost(message, repeated, tag = "20")]
+    pub holds: Vec<HoldLease>,
+    /// Only to be shown: markers alone decide whether a record is held.
+    #[prost(uint64, tag = "21")]
+    pub hold_expire_time: u64,
+    #[prost(message, optional, tag = "22")]
+    pub checkpoint: Option<proto::Checkpoint>,
+    #[prost(uint64, tag = "23")]
+    pub abandoned_retention_millis: u64,
+    /// When the sweeper first found it abandoned.
+    #[prost(uint64, optional, tag = "24")]
+    pub abandoned_tick: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Comparison {
+    Content = 0,
+    Bytes = 1,
+    Nothing = 2,
+}
+
+/// Each part is the digest of its bytes, followed by that of its content if the two differ.
+#[derive(Clone, PartialEq, Message)]
+pub struct Fingerprint {
+    #[prost(enumeration = "Comparison", tag = "1")]
+    pub comparison: i32,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub body: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub query: Bytes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct HoldLease {
+    #[prost(sfixed64, tag = "1")]
+    pub lease: i64,
+    /// How long it was asked for.
+    #[prost(uint64, tag = "2")]
+    pub millis: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Response {
+    /// Of the response as it was sent, to recognise a repeated Commit.
+    #[prost(fixed64, tag = "1")]
+    pub digest: u64,
+    /// An encoded `semel.v1.Response`.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub packed: Bytes,
+    /// Its length when unpacked.
+    #[prost(uint32, tag = "3")]
+    pub length: u32,
+    #[prost(bool, tag = "4")]
+    pub compressed: bool,
+    /// `packed` is empty here, and is found in a copy of this message under a key of its own.
+    #[prost(bool, tag = "5")]
+    pub apart: bool,
+    #[prost(bool, tag = "6")]
+    pub body_omitted: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct RecordClaim {
+    #[prost(message, required, tag = "1")]
+    pub claim: proto::Claim,
+    /// So that giving it back needs neither the attributes nor today's policy.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub subject: Bytes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Claim {
+    #[prost(string, tag = "1")]
+    pub resource: String,
+    #[prost(message, optional, tag = "2")]
+    pub expire_time: Option<prost_types::Timestamp>,
+    /// The serial of the record that created it, until any other call takes it too.
+    #[prost(fixed64, optional, tag = "3")]
+    pub creator: Option<u64>,
+}
+
+/// One subject of one limit or quota.
+#[derive(Clone, PartialEq, Message)]
+pub struct Counter {
+    /// An override. It lives here so that every decision sees it at no extra cost.
+    #[prost(uint64, optional, tag = "1")]
+    pub max: Option<u64>,
+    /// One for each window and algorithm in use, so that replicas which disagree about the policy
+    /// for a while do not keep resetting each other.
+    #[prost(message, repeated, tag = "2")]
+    pub tallies: Vec<Tally>,
+    #[prost(uint64, tag = "3")]
+    pub claims: u64,
+    /// No claim expires before this.
+    #[prost(uint64, optional, tag = "4")]
+    pub next_expiry: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Algorithm {
+    Sliding = 0,
+    Fixed = 1,
+    Bucket = 2,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Tally {
+    #[prost(enumeration = "Algorithm", tag = "1")]
+    pub algorithm: i32,
+    #[prost(uint64, tag = "2")]
+    pub window_millis: u64,
+    /// The time that the rest describes. It never goes back.
+    #[prost(uint64, tag = "3")]
+    pub time: u64,
+    /// After this long with no charge, nothing is left to count.
+    #[prost(uint64, tag = "4")]
+    pub life_millis: u64,
+    /// Windows: the charges still counted, oldest first.
+    #[prost(message, repeated, tag = "5")]
+    pub slots: Vec<Slot>,
+    /// Buckets: the whole tokens missing, and a further `fraction / window_millis` of one.
+    #[prost(uint64, tag = "6")]
+    pub missing: u64,
+    #[prost(uint64, tag = "7")]
+    pub fraction: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Slot {
+    /// How much longer it counts.
+    #[prost(uint64, tag = "1")]
+    pub millis_left: u64,
+    #[prost(uint64, tag = "2")]
+    pub count: u64,
+}

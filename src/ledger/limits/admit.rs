@@ -1,0 +1,66 @@
+//! Admit: the rate limits alone.
+
+use bytes::Bytes;
+
+use super::meters::{Limits, Reach};
+use crate::{
+    ledger::{
+        Decision, Draft, Error, Namespaces, Stop,
+        request::{Endpoint, check},
+    },
+    policy::ErrorFormat,
+    proto,
+};
+
+pub struct Admit {
+    limits: Limits,
+    format: ErrorFormat,
+}
+
+pub struct Admitted {
+    pub response: proto::AdmitResponse,
+    /// The shadow limits that would have refused.
+    pub shadowed: Vec<String>,
+}
+
+impl Admit {
+    pub fn new(namespaces: &Namespaces, request: &proto::AdmitRequest) -> Result<Self, Error> {
+        let proto::AdmitRequest { namespace, scope, method, path, attributes, cost } = request;
+        let (_, namespace) = namespaces.named(namespace)?;
+        check::text("scope", scope)?;
+        check::text("method", method)?;
+        check::path("path", path)?;
+        check::attributes("attributes", attributes)?;
+        let (endpoint, _) = Endpoint::of(namespace, method, path);
+        let limits = Limits::matching(namespace, &endpoint, scope, attributes, *cost)?;
+        check::at_most("path", limits.count(), check::MAX_RULES, "matching rules")?;
+        Ok(Self { limits, format: namespace.errors.format })
+    }
+}
+
+impl Decision for Admit {
+    type Answer = Admitted;
+
+    fn roots(&self) -> Vec<Bytes> {
+        self.limits.roots().collect()
+    }
+
+    fn decide(&self, draft: &mut Draft) -> Result<Admitted, Stop> {
+        let mut meters = self.limits.read(draft)?;
+        let mut response = proto::AdmitResponse::default();
+        if let Some(refusal) = meters.refusal(Reach::Work) {
+            (response.refusal, response.response) = refusal.render(self.format, meters.headers());
+        } else {
+            meters.charge(draft, Reach::Work)?;
+            response.admitted = true;
+            response.headers = meters.headers();
+        }
+        response.usage = meters.usage();
+        Ok(Admitted { response, shadowed: meters.shadowed })
+    }
+
+    /// A charge leaves no sign of whose it was.
+    fn is_repeatable(_: &Admitted) -> bool {
+        false
+    }
+}

@@ -1,0 +1,214 @@
+//! A Reserve, checked against the policy and reduced to hashes: all that needs no stored value.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+
+use crate::{
+    ledger::{
+        Error, Namespaces, Nonce,
+        format::keys::{Family, hash},
+        limits::Limits,
+        quotas::Claims,
+        refusal::Refusal,
+        request::{
+            Endpoint, Fingerprint,
+            check::{self, Attributes},
+            fingerprint::{self, Content, Json},
+        },
+    },
+    policy::{Ceiling, Decimal, KeyPer, KeyUnit, MAX_WAIT, Namespace, Wording},
+    proto::{self, payload},
+};
+
+pub struct Reserve {
+    pub namespace: Arc<Namespace>,
+    pub kind: Kind,
+    pub limits: Limits,
+    /// The index of the ceiling that refuses it, should its key be new.
+    exceeded_ceiling: Option<usize>,
+    pub wait: Duration,
+}
+
+pub enum Kind {
+    Exempt,
+    /// Refused for its key or its body. It can still be a resend, from before the policy changed.
+    Invalid(Wording, Option<Box<Keyed>>),
+    Keyed(Box<Keyed>),
+}
+
+pub struct Keyed {
+    pub family: Family,
+    pub key: String,
+    pub endpoint: Endpoint,
+    pub fingerprint: Fingerprint,
+    pub nonce: Nonce,
+    /// The record's serial, should the key be new.
+    pub serial: u64,
+    /// A hash, or empty to match nothing.
+    pub attempt_id: Bytes,
+    pub hold: Duration,
+    pub resume: bool,
+    pub claims: Claims,
+    pub labels: Attributes,
+    pub trace: Bytes,
+}
+
+impl Reserve {
+    /// `trace` is the caller's trace id and span id, or empty.
+    pub fn new(
+        namespaces: &Namespaces,
+        request: proto::ReserveRequest,
+        nonce: Nonce,
+        trace: Bytes,
+    ) -> Result<Self, Error> {
+        let key = check::key(request.key)?;
+        let (namespace_id, namespace) = namespaces.named(&key.namespace)?;
+        let attributes = &request.attributes;
+        check::text("attempt_id", &request.attempt_id)?;
+        check::attributes("attributes", attributes)?;
+        check::labels(&request.labels)?;
+        let hold = check::hold(request.hold)?.unwrap_or(namespace.hold);
+        let wait = check::duration("wait", request.wait, Duration::ZERO..=MAX_WAIT)?;
+
+        let (endpoint, query) = Endpoint::of(namespace, &key.method, &key.path);
+        let limits = Limits::matching(namespace, &endpoint, &key.scope, attributes, request.cost)?;
+        let ceilings = matching_ceilings(namespace, &endpoint, attributes)?;
+        check::at_most(
+            "key.path",
+            limits.count() + ceilings.len(),
+            check::MAX_RULES,
+            "matching rules",
+        )?;
+        let claims = Claims::for_record(namespace, attributes, request.claims, |index| {
+            hex::encode(hash::<16>([&nonce[..], &[index as u8]]))
+        })?;
+
+        let is_exempt = namespace.exempt.matches(&endpoint.method, endpoint.route())
+            || (key.value.is_empty() && !namespace.key.required);
+        let kind = if is_exempt {
+            Kind::Exempt
+        } else if let Some(wording) = fault_in_key(namespace, &key.value) {
+            Kind::Invalid(wording.clone(), None)
+        } else {
+            let payload = request.payload.unwrap_or_default();
+            let content = match &payload.content {
+                Some(payload::Content::Body(body)) => Content::Body(body),
+                Some(payload::Content::Digest(digest)) => Content::Digest(digest),
+                None => Content::Body(&[]),
+            };
+            let (body, json) = fingerprint::of_payload(&payload.content_type, content);
+            let attempt_id = Some(&request.attempt_id).filter(|id| !id.is_empty());
+            let keyed = Box::new(Keyed {
+                family: Family::of(namespace_id, &key.scope, &key.value),
+                fingerprint: Fingerprint::new(
+                    namespace.fingerprint,
+                    fingerprint::of_query(query),
+                    body,
+                ),
+                key: key.value,
+                endpoint,
+                nonce,
+                serial: u64::from_be_bytes(hash([nonce])),
+                attempt_id: attempt_id
+                    .map(|id| hash::<16>([id]).to_vec().into())
+                    .unwrap_or_default(),
+                hold,
+                resume: request.resume.unwrap_or(namespace.resume),
+                claims,
+                labels: request.labels,
+                trace,
+            });
+            match fault_in_body(namespace, json) {
+                Some(wording) => Kind::Invalid(wording.clone(), Some(keyed)),
+                None => Kind::Keyed(keyed),
+            }
+        };
+        Ok(Self {
+            exceeded_ceiling: lowest_exceeded(&ceilings, attributes),
+            namespace: namespace.clone(),
+            kind,
+            limits,
+            wait: wait.unwrap_or(namespace.wait),
+        })
+    }
+
+    pub fn keyed(&self) -> Option<&Keyed> {
+        match &self.kind {
+            Kind::Keyed(keyed) | Kind::Invalid(_, Some(keyed)) => Some(keyed),
+            Kind::Exempt | Kind::Invalid(_, None) => None,
+        }
+    }
+
+    /// Equal for two Reserves of one record.
+    pub fn record_name(&self) -> Option<[u8; 16]> {
+        let Keyed { family, endpoint, .. } = self.keyed()?;
+        let (method, route) = match self.namespace.key.per {
+            KeyPer::Endpoint => (endpoint.method.as_str(), endpoint.route()),
+            KeyPer::Scope => ("", ""),
+        };
+        Some(hash([&family.prefix()[..], method.as_bytes(), route.as_bytes()]))
+    }
+
+    /// About how many bytes it keeps in memory.
+    pub fn weight(&self) -> usize {
+        self.keyed().map_or(0, |keyed| 2 * keyed.endpoint.path.len() + keyed.claims.weight())
+    }
+
+    pub fn ceiling_refusal(&self) -> Option<Refusal<'_>> {
+        let ceiling = &self.namespace.ceilings[self.exceeded_ceiling?];
+        Some(Refusal::by_rule(&ceiling.name, &ceiling.wording))
+    }
+}
+
+fn fault_in_key<'a>(namespace: &'a Namespace, key: &str) -> Option<&'a Wording> {
+    let rules = &namespace.key;
+    let length = match rules.unit {
+        KeyUnit::Bytes => key.len(),
+        KeyUnit::Characters => key.chars().count(),
+    };
+    if key.trim().is_empty() {
+        Some(&namespace.errors.key_missing)
+    } else if !(rules.min..=rules.max).contains(&length) || key.contains(char::is_control) {
+        Some(&namespace.errors.key_invalid)
+    } else {
+        None
+    }
+}
+
+fn fault_in_body(namespace: &Namespace, json: Json) -> Option<&Wording> {
+    match json {
+        Json::OtherType if namespace.require_json => Some(&namespace.errors.not_json),
+        Json::Invalid if namespace.require_json => Some(&namespace.errors.invalid_json),
+        _ => None,
+    }
+}
+
+fn matching_ceilings<'a>(
+    namespace: &'a Namespace,
+    endpoint: &Endpoint,
+    attributes: &Attributes,
+) -> Result<Vec<(usize, &'a Ceiling)>, Error> {
+    let mut matching = Vec::new();
+    for (index, ceiling) in namespace.ceilings.iter().enumerate() {
+        if !ceiling.routes.matches(&endpoint.method, endpoint.route()) {
+            continue;
+        }
+        // Leaving out a `when` attribute is an error, or that would be a way round the ceiling.
+        let mut applies = true;
+        for (name, wanted) in &ceiling.when {
+            applies &= check::attribute(attributes, name, &ceiling.name)? == wanted;
+        }
+        matching.extend(applies.then_some((index, ceiling)));
+    }
+    Ok(matching)
+}
+
+fn lowest_exceeded(ceilings: &[(usize, &Ceiling)], attributes: &Attributes) -> Option<usize> {
+    let exceeded = ceilings.iter().filter(|(_, ceiling)| {
+        let amount =
+            attributes.get(&ceiling.attribute).and_then(|text| text.parse::<Decimal>().ok());
+        amount.is_none_or(|amount| amount > ceiling.max)
+    });
+    exceeded.min_by_key(|(_, ceiling)| &ceiling.max).map(|(index, _)| *index)
+}

@@ -1,0 +1,351 @@
+//! How Reserve decides. The rows are those of the table in `docs/api.md`.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+
+use super::checked::{Keyed, Kind, Reserve};
+use crate::{
+    ledger::{
+        Decision, Draft, Error, Saved, Stop,
+        format::stored::{self, Stage},
+        limits::{Meters, Reach},
+        millis,
+        quotas::{Claimed, Taker},
+        records::record::{MAX_ENDPOINTS, Record},
+        refusal::{Refusal, header},
+    },
+    policy::KeyPer,
+    proto::{self, Outcome, State},
+    store::Revision,
+};
+
+/// One try at a Reserve. A call that waits makes several.
+pub struct Try {
+    pub reserve: Arc<Reserve>,
+    pub waited: Duration,
+    /// It will wait for a holder, and so is not charged yet if it meets one.
+    pub patient: bool,
+    /// False for the second Reserve of one key in a batch.
+    pub may_acquire: bool,
+}
+
+#[derive(Default)]
+pub struct Reserved {
+    /// On a replay, its `response` has only the headers that follow the saved ones.
+    pub answer: proto::ReserveResponse,
+    pub saved: Option<Saved>,
+    /// The key of the record that another attempt holds, and its revision unless this step
+    /// writes it.
+    pub held: Option<(Bytes, Option<Revision>)>,
+    /// The trace id and span id of the first attempt, if a record was met.
+    pub first_trace: Bytes,
+    /// The shadow limits that would have refused.
+    pub shadowed: Vec<String>,
+}
+
+/// What the key and the payload alone call for, before limits and quotas have their say.
+enum Course<'a> {
+    Refuse(Outcome, Refusal<'a>),
+    Replay,
+    Exempt,
+    /// Clearing this tombstone, if the family has no room.
+    Create(&'a Keyed, Option<Bytes>),
+    TakeOver(&'a Keyed, Box<Record>),
+}
+
+impl Decision for Try {
+    type Answer = Reserved;
+
+    fn roots(&self) -> Vec<Bytes> {
+        let keyed = self.reserve.keyed().into_iter();
+        let own =
+            keyed.flat_map(|keyed| [keyed.family.prefix()].into_iter().chain(keyed.claims.roots()));
+        own.chain(self.reserve.limits.roots()).collect()
+    }
+
+    fn weight(&self) -> usize {
+        self.reserve.weight()
+    }
+
+    fn decide(&self, draft: &mut Draft) -> Result<Reserved, Stop> {
+        let reserve = &*self.reserve;
+        let mut reserved = Reserved::default();
+        let mut meters = reserve.limits.read(draft)?;
+        let mut family = match reserve.keyed() {
+            Some(keyed) => Record::family(draft, keyed.family)?,
+            None => Vec::new(),
+        };
+
+        if let Some(reservation) = self.own_reservation(draft, &mut family)? {
+            reserved.answer.reservation = Some(reservation);
+            return Ok(self.finish(reserved, Outcome::Acquired, None, meters));
+        }
+
+        // A write in doubt may have begun an attempt that a resend has since ended. To acquire
+        // again, now or after waiting, would give that attempt's token its power back.
+        let may_have_acquired = draft.moment.in_doubt && !family.is_empty();
+
+        // Rows 4 to 9.
+        let course = match &reserve.kind {
+            Kind::Exempt => self.under_ceilings(Course::Exempt),
+            Kind::Invalid(wording, _) => Course::Refuse(Outcome::Invalid, Refusal::new(wording)),
+            Kind::Keyed(keyed) => self.meet(draft, keyed, family, &mut reserved)?,
+        };
+        if may_have_acquired
+            && (matches!(course, Course::Create(..) | Course::TakeOver(..))
+                || (self.patient && reserved.held.is_some()))
+        {
+            return Err(Error::StoreUnavailable.into());
+        }
+        let mut reach = match course {
+            Course::Refuse(..) | Course::Replay => Reach::Request,
+            Course::Exempt | Course::Create(..) | Course::TakeOver(..) => Reach::Work,
+        };
+
+        // Rows 3 and 10.
+        if let Some(refusal) = meters.refusal(reach) {
+            let reserved = Reserved { answer: reserved.answer, ..Reserved::default() };
+            return self.refuse_work(draft, reserved, Outcome::RateLimited, refusal, meters);
+        }
+
+        // Rows 11 and 12.
+        let (outcome, refusal) = match course {
+            Course::Refuse(Outcome::InProgress, refusal) if self.patient => {
+                return Ok(self.finish(reserved, Outcome::InProgress, Some(refusal), meters));
+            }
+            Course::Refuse(outcome, refusal) => (outcome, Some(refusal)),
+            Course::Replay => (Outcome::Replayed, None),
+            Course::Exempt => (Outcome::Exempt, None),
+            Course::TakeOver(keyed, mut record) => {
+                reserved.answer.reservation = Some(self.acquire(draft, keyed, &mut record)?);
+                (Outcome::Acquired, None)
+            }
+            Course::Create(keyed, tombstone) => {
+                let Claimed { result, usage } =
+                    keyed.claims.apply(draft, Taker::Record(keyed.serial))?;
+                reserved.answer.usage = usage;
+                match result {
+                    Ok(claims) => {
+                        let mut record = self.new_record(draft, keyed, claims)?;
+                        reserved.answer.reservation =
+                            Some(self.acquire(draft, keyed, &mut record)?);
+                        tombstone.into_iter().for_each(|key| draft.delete(key));
+                        (Outcome::Acquired, None)
+                    }
+                    Err(quota) => {
+                        reach = Reach::Request;
+                        (
+                            Outcome::QuotaExceeded,
+                            Some(Refusal::by_rule(&quota.name, &quota.wording)),
+                        )
+                    }
+                }
+            }
+        };
+        meters.charge(draft, reach)?;
+        match refusal {
+            Some(refusal) if outcome == Outcome::QuotaExceeded => {
+                self.refuse_work(draft, reserved, outcome, refusal, meters)
+            }
+            refusal => Ok(self.finish(reserved, outcome, refusal, meters)),
+        }
+    }
+
+    /// Only a record shows whose write it was. A charge does not.
+    fn is_repeatable(reserved: &Reserved) -> bool {
+        reserved.answer.outcome() == Outcome::Acquired
+    }
+}
+
+impl Try {
+    /// Row 2, and this very call's write whose reply from the store was lost.
+    fn own_reservation(
+        &self,
+        draft: &mut Draft,
+        family: &mut Vec<Record>,
+    ) -> Result<Option<proto::Reservation>, Stop> {
+        let Some(keyed) = self.reserve.keyed().filter(|_| self.may_acquire) else {
+            return Ok(None);
+        };
+        let is_resend = |record: &Record| {
+            !keyed.attempt_id.is_empty()
+                && record.stored.attempt_id == keyed.attempt_id
+                && self.differences(keyed, record).is_empty()
+        };
+        let own = family.iter().position(|record| {
+            record.stage() == Stage::Begun
+                && (record.is_of_attempt(&keyed.nonce) || is_resend(record))
+        });
+        let Some(own) = own else { return Ok(None) };
+        let mut record = family.swap_remove(own).pinned(draft);
+        if !record.is_of_attempt(&keyed.nonce) {
+            record.hold(draft, keyed.hold)?;
+        }
+        Ok(Some(record.reservation(self.waited + keyed.hold)))
+    }
+
+    /// Rows 6 to 9.
+    fn meet<'a>(
+        &'a self,
+        draft: &mut Draft,
+        keyed: &'a Keyed,
+        family: Vec<Record>,
+        reserved: &mut Reserved,
+    ) -> Result<Course<'a>, Stop> {
+        let namespace = &*self.reserve.namespace;
+        let errors = &namespace.errors;
+        let address = keyed.family.address(&keyed.endpoint.method, &keyed.endpoint.path);
+        let is_crowded = family.len() >= MAX_ENDPOINTS;
+        let (tombstones, records): (Vec<_>, Vec<_>) =
+            family.into_iter().partition(|record| record.stage() == Stage::Freed);
+
+        let takes_any = namespace.key.per == KeyPer::Scope || records.len() >= MAX_ENDPOINTS;
+        let met = (records.into_iter())
+            .map(|record| (self.differences(keyed, &record), record))
+            .filter(|(differs, record)| {
+                takes_any || record.address == address || !differs.contains(&"endpoint")
+            })
+            // A new alias can make two records one. The one that is furthest along speaks for it.
+            .min_by_key(|(differs, record)| {
+                (differs.contains(&"endpoint"), differs.len(), record.stage() != Stage::Committed)
+            });
+        let Some((differs, record)) = met else {
+            let reuses_one = tombstones.iter().any(|tombstone| tombstone.address == address);
+            let cleared = tombstones.first().filter(|_| is_crowded && !reuses_one);
+            let create = Course::Create(keyed, cleared.map(|tombstone| tombstone.address.key()));
+            return Ok(self.under_ceilings(if self.may_acquire {
+                create
+            } else {
+                self.in_progress()
+            }));
+        };
+
+        let record = record.pinned(draft);
+        let state = record.state(draft)?;
+        reserved.answer.record = Some(record.describe(Some(namespace), state));
+        reserved.first_trace = record.stored.trace.clone();
+        Ok(match (state, record.saved_response()) {
+            _ if !differs.is_empty() => Course::Refuse(
+                Outcome::Conflict,
+                Refusal { differs, ..Refusal::new(&errors.conflict) },
+            ),
+            (_, Some(saved)) if saved.response.body_omitted => {
+                Course::Refuse(Outcome::NotReplayable, Refusal::new(&errors.not_replayable))
+            }
+            (_, Some(saved)) => {
+                reserved.saved = Some(saved);
+                Course::Replay
+            }
+            (State::InProgress, None) => {
+                reserved.held = Some((record.address.key(), record.revision));
+                self.in_progress()
+            }
+            _ if !keyed.resume => {
+                Course::Refuse(Outcome::Unresolved, Refusal::new(&errors.unresolved))
+            }
+            _ if !self.may_acquire => self.in_progress(),
+            _ => Course::TakeOver(keyed, Box::new(record)),
+        })
+    }
+
+    fn differences(&self, keyed: &Keyed, record: &Record) -> Vec<&'static str> {
+        let mut differs = keyed.fingerprint.differences(&record.stored.fingerprint);
+        if !keyed.endpoint.matches(&self.reserve.namespace, &record.stored) {
+            differs.insert(0, "endpoint");
+        }
+        differs
+    }
+
+    fn in_progress(&self) -> Course<'_> {
+        let refusal = Refusal::new(&self.reserve.namespace.errors.in_progress);
+        Course::Refuse(
+            Outcome::InProgress,
+            Refusal { retry_after: Some(Duration::from_secs(1)), ..refusal },
+        )
+    }
+
+    fn under_ceilings<'a>(&'a self, course: Course<'a>) -> Course<'a> {
+        let refusal = self.reserve.ceiling_refusal();
+        refusal.map_or(course, |refusal| Course::Refuse(Outcome::Invalid, refusal))
+    }
+
+    fn new_record(
+        &self,
+        draft: &Draft,
+        keyed: &Keyed,
+        claims: Vec<stored::RecordClaim>,
+    ) -> Result<Record, Error> {
+        if draft.moment.nearly_full {
+            return Err(Error::LedgerFull);
+        }
+        let (namespace, endpoint) = (&self.reserve.namespace, &keyed.endpoint);
+        let stored = stored::Record {
+            serial: keyed.serial,
+            key: keyed.key.clone(),
+            method: endpoint.method.clone(),
+            path: endpoint.path.clone(),
+            alias: endpoint.alias.clone(),
+            fingerprint: keyed.fingerprint.to_stored(),
+            create_time: draft.moment.now,
+            retention_millis: millis(namespace.retention),
+            abandoned_retention_millis: millis(namespace.abandoned_retention),
+            labels: keyed.labels.clone(),
+            trace: keyed.trace.clone(),
+            claims,
+            ..Default::default()
+        };
+        let address = keyed.family.address(&endpoint.method, &endpoint.path);
+        Ok(Record { address, revision: None, lease: None, stored })
+    }
+
+    fn acquire(
+        &self,
+        draft: &mut Draft,
+        keyed: &Keyed,
+        record: &mut Record,
+    ) -> Result<proto::Reservation, Stop> {
+        record.begin_attempt(draft, &keyed.nonce, keyed.attempt_id.clone());
+        record.hold(draft, keyed.hold)?;
+        Ok(record.reservation(self.waited + keyed.hold))
+    }
+
+    /// These refusals say that the key was not taken, which a write in doubt may make untrue.
+    fn refuse_work(
+        &self,
+        draft: &Draft,
+        reserved: Reserved,
+        outcome: Outcome,
+        refusal: Refusal,
+        meters: Meters,
+    ) -> Result<Reserved, Stop> {
+        if draft.moment.in_doubt {
+            return Err(Error::StoreUnavailable.into());
+        }
+        Ok(self.finish(reserved, outcome, Some(refusal), meters))
+    }
+
+    fn finish(
+        &self,
+        mut reserved: Reserved,
+        outcome: Outcome,
+        refusal: Option<Refusal>,
+        meters: Meters,
+    ) -> Reserved {
+        let namespace = &self.reserve.namespace;
+        let answer = &mut reserved.answer;
+        answer.set_outcome(outcome);
+        answer.usage.splice(..0, meters.usage());
+        let mut headers = meters.headers();
+        if let Some(refusal) = refusal {
+            (answer.refusal, answer.response) = refusal.render(namespace.errors.format, headers);
+        } else if outcome == Outcome::Replayed {
+            headers.push(header(&namespace.replay_header, "true"));
+            answer.response = Some(proto::Response { headers, ..Default::default() });
+        } else {
+            answer.headers = headers;
+        }
+        reserved.shadowed = meters.shadowed;
+        reserved
+    }
+}

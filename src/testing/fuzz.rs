@@ -1,0 +1,293 @@
+//! What `cargo fuzz` runs. Each function panics if its input breaks a rule.
+
+use std::{iter, sync::Arc, sync::LazyLock, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::LocalBoxFuture};
+use rand::{Rng, SeedableRng, rngs::Xoshiro256PlusPlus};
+use serde::de::IgnoredAny;
+use tokio::time::sleep;
+
+use crate::{
+    engine::{Context, Engine, Settings},
+    ledger::{
+        Error,
+        fingerprint::{Content, Json, of_payload, of_query},
+    },
+    policy::Policy,
+    proto::{self, Outcome, get_request, resolve_request::Verdict},
+    store::{Entry, Read, Step, Store, Write},
+    testing::memory_store::MemoryStore,
+};
+
+const POLICY: &str = r#"
+    [namespace.default]
+    limit.sliding = { max = 3, window = "1m" }
+    limit.fixed = { max = 3, window = "1m", algorithm = "fixed" }
+    limit.bucket = { max = 3, window = "1m", algorithm = "bucket" }
+    quota.things = { max = 3, per = [] }
+"#;
+const SECOND: Duration = Duration::from_secs(1);
+/// One record each: with a large response, with a compressed one, and abandoned.
+const KEYS: [&str; 3] = ["large", "compressed", "abandoned"];
+
+/// A token or a record's id that is not exactly the real one reaches no record.
+pub fn tokens(input: &[u8]) {
+    with_ledger(async |ledger| {
+        let changed = |real: &str| {
+            let text = String::from_utf8_lossy(&edit(real.as_bytes(), input)).into_owned();
+            if text == real { text + "=" } else { text }
+        };
+        let proto::Reservation { token, record_id, .. } = &ledger.reservations[2];
+        for call in ledger.calls_on(&changed(token), &changed(record_id)) {
+            let error = call.await.expect_err("it was accepted");
+            let is_refusal = matches!(
+                error,
+                Error::BadRequest { .. } | Error::ReservationLost | Error::NoRecord
+            );
+            assert!(is_refusal, "{error}");
+        }
+        let page_token = ledger.list(String::new()).await.unwrap().next_page_token;
+        let page = ledger.list(changed(&page_token)).await;
+        assert!(matches!(page, Ok(_) | Err(Error::BadRequest { .. })), "{page:?}");
+    });
+}
+
+/// A damaged value harms no other caller, and a record that cannot be read is not absent.
+///
+/// The first bytes choose the value, the first call, and whether the namespace leaves the policy.
+pub fn stored_values(input: &[u8]) {
+    let &[victim, first_call, leaves, ref input @ ..] = input else { return };
+    with_ledger(async |ledger| {
+        let (start, end) = (Bytes::from_static(&[1]), Bytes::from_static(&[u8::MAX]));
+        let everything = Read::Range { start, end, limit: usize::MAX, keys_only: false };
+        let mut entries = ledger.store.read(everything).await.unwrap();
+        entries.retain(|entry| entry.value.len() > 1);
+        let Entry { key, value, lease, .. } = entries.remove(usize::from(victim) % entries.len());
+        let writes = vec![Write::Put { key, value: edit(&value, input).into(), lease }];
+        ledger.store.apply(&[Step { writes, ..Step::default() }]).await.unwrap();
+
+        for key in KEYS {
+            let found = ledger.get(get_request::Record::Key(named(key))).await;
+            if let Err(Error::UnreadableRecord(_)) = found {
+                let answer = ledger.reserve(key).await;
+                assert!(matches!(answer, Err(Error::UnreadableRecord(_))), "{answer:?}");
+            }
+        }
+        if leaves % 2 == 1 {
+            ledger.engine.set_policy(Policy::parse("[namespace.other]").unwrap());
+        }
+        let mut calls = ledger.every_call();
+        let first_call = usize::from(first_call) % calls.len();
+        calls.rotate_left(first_call);
+        for call in calls {
+            let _ = call.await;
+        }
+
+        ledger.engine.set_policy(Policy::parse("[namespace.default]").unwrap());
+        sleep(SECOND).await;
+        let request = proto::ReserveRequest { key: Some(named("bystander")), ..<_>::default() };
+        let answer = ledger.engine.reserve(request, &ledger.context).await.unwrap();
+        assert_eq!(answer.response.outcome(), Outcome::Acquired);
+    });
+}
+
+/// Respelling a body keeps its fingerprint, and JSON is what `serde_json` takes it to be.
+pub fn fingerprints(body: &[u8]) {
+    let of = |content_type: &str, body: &[u8]| of_payload(content_type, Content::Body(body));
+    let text = String::from_utf8_lossy(body);
+    let (own_type, rest) = text.split_once('\n').unwrap_or_default();
+    assert_eq!(of(own_type, rest.as_bytes()).0.bytes, of("", rest.as_bytes()).0.bytes);
+
+    let (part, json) = of("application/json", body);
+    let bare = text.strip_prefix('\u{feff}').unwrap_or(&text);
+    let is_json = text.as_bytes() == body && serde_json::from_str::<IgnoredAny>(bare).is_ok();
+    assert_eq!(json == Json::Valid, is_json);
+    if let Ok(value) = serde_json::from_str(bare)
+        && part.content != part.bytes
+        && is_exact(&value)
+    {
+        assert_eq!(of("application/json", format!("{value:#}").as_bytes()).0.content, part.content);
+    }
+
+    let fields = |query: &str| of_query(&format!("&{query}")).unwrap().content;
+    assert_eq!(fields(&text), fields(&text.replace('+', "%20").replace('&', "&&")));
+
+    let upload = |boundary: &str| {
+        let (open, close) = (format!("--{boundary}\r\n"), format!("\r\n--{boundary}--"));
+        let body = [open.as_bytes(), body, close.as_bytes()].concat();
+        let (part, _) = of(&format!("multipart/mixed; boundary={boundary}"), &body);
+        (part.content != part.bytes).then_some(part.content)
+    };
+    if !text.contains("--one") && !text.contains("--two") {
+        assert_eq!(upload("one"), upload("two"));
+    }
+}
+
+/// Whether `serde_json` read it without rounding a number.
+fn is_exact(value: &serde_json::Value) -> bool {
+    match value {
+        serde_json::Value::Array(items) => items.iter().all(is_exact),
+        serde_json::Value::Object(members) => members.values().all(is_exact),
+        scalar => !scalar.is_f64(),
+    }
+}
+
+/// Starts from real bytes, which the fuzzer could not guess. To append to protobuf is to set fields.
+fn edit(real: &[u8], input: &[u8]) -> Vec<u8> {
+    let Some((how, input)) = input.split_first() else { return Vec::new() };
+    match how % 3 {
+        0 => input.to_vec(),
+        1 => [real, input].concat(),
+        _ => real.iter().zip(input.iter().chain(iter::repeat(&0))).map(|(a, b)| a ^ b).collect(),
+    }
+}
+
+/// A real engine over a store that has one of each kind of value.
+struct Ledger {
+    store: Arc<dyn Store>,
+    engine: Engine,
+    context: Context,
+    /// One for each of [`KEYS`].
+    reservations: Vec<proto::Reservation>,
+}
+
+type Call<'a> = LocalBoxFuture<'a, Result<(), Error>>;
+
+fn with_ledger(check: impl AsyncFnOnce(&Ledger)) {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async { check(&Ledger::filled().await.unwrap()).await });
+}
+
+impl Ledger {
+    async fn filled() -> Result<Self, Error> {
+        static PARSED: LazyLock<Policy> = LazyLock::new(|| Policy::parse(POLICY).unwrap());
+        let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
+        let began = tokio::time::Instant::now();
+        let clock = Arc::new(move || 1_800_000_000_000 + began.elapsed().as_millis() as u64);
+        let settings = Settings { clock, tick: 12 * SECOND, ..Settings::default() };
+        let engine = Engine::start(store.clone(), PARSED.clone(), settings);
+        let mut ledger = Self { store, engine, context: <_>::default(), reservations: Vec::new() };
+
+        for key in KEYS {
+            ledger.reservations.push(ledger.reserve(key).await?.reservation.unwrap());
+        }
+        let mut noise = vec![0; 4200];
+        Xoshiro256PlusPlus::seed_from_u64(0).fill_bytes(&mut noise);
+        ledger.commit(ledger.reservations[0].token.clone(), noise).await?;
+        ledger.commit(ledger.reservations[1].token.clone(), vec![b'a'; 200]).await?;
+        ledger.raise_limits().await?;
+        // Until the hold has lapsed.
+        sleep(4 * SECOND).await;
+        Ok(ledger)
+    }
+
+    fn every_call(&self) -> Vec<Call<'_>> {
+        let Self { engine, context, .. } = self;
+        let claims = proto::ListClaimsRequest { quota: "things".into(), ..<_>::default() };
+        let mut calls = vec![
+            call(self.reserve("new")),
+            call(self.raise_limits()),
+            call(self.list(String::new())),
+            call(engine.list_claims(claims, context)),
+            call(engine.list_overrides(<_>::default(), context)),
+        ];
+        for (key, it) in KEYS.iter().zip(&self.reservations) {
+            calls.push(call(self.reserve(key)));
+            calls.extend(self.calls_on(&it.token, &it.record_id));
+        }
+        calls
+    }
+
+    fn calls_on(&self, token: &str, id: &str) -> Vec<Call<'_>> {
+        let Self { engine, context, .. } = self;
+        let (token, id) = (|| token.to_owned(), || id.to_owned());
+        let verdict = Some(Verdict::TakeOver(true));
+        let resolve = proto::ResolveRequest { record_id: id(), attempt: 1, verdict };
+        vec![
+            call(self.get(get_request::Record::RecordId(id()))),
+            call(engine.extend(proto::ExtendRequest { token: token(), ..<_>::default() }, context)),
+            call(self.commit(token(), Vec::new())),
+            call(
+                engine.release(proto::ReleaseRequest { token: token(), no_effect: true }, context),
+            ),
+            call(engine.resolve(resolve, context)),
+            call(engine.redact(proto::RedactRequest { record_id: id() }, context)),
+        ]
+    }
+
+    async fn reserve(&self, key: &str) -> Result<proto::ReserveResponse, Error> {
+        let expire_time = Some(prost_types::Timestamp { seconds: 1_800_000_060, nanos: 0 });
+        let request = proto::ReserveRequest {
+            key: Some(named(key)),
+            hold: SECOND.try_into().ok(),
+            wait: Some(<_>::default()),
+            resume: Some(true),
+            claims: vec![proto::Claim {
+                quota: "things".into(),
+                resource: key.into(),
+                expire_time,
+            }],
+            ..<_>::default()
+        };
+        Ok(self.engine.reserve(request, &self.context).await?.response)
+    }
+
+    async fn commit(&self, token: String, body: Vec<u8>) -> Result<proto::CommitResponse, Error> {
+        let response = Some(proto::Response { body: body.into(), ..<_>::default() });
+        let request = proto::CommitRequest { token, response, give_back_claims: false };
+        self.engine.commit(request, &self.context).await
+    }
+
+    async fn get(&self, record: get_request::Record) -> Result<proto::GetResponse, Error> {
+        self.engine.get(proto::GetRequest { record: Some(record) }, &self.context).await
+    }
+
+    async fn list(&self, page_token: String) -> Result<proto::ListRecordsResponse, Error> {
+        let request = proto::ListRecordsRequest { page_size: 1, page_token, ..<_>::default() };
+        self.engine.list_records(request, &self.context).await
+    }
+
+    async fn raise_limits(&self) -> Result<(), Error> {
+        for rule in ["sliding", "fixed", "bucket"] {
+            let subject = [("scope".into(), "scope".into())].into();
+            let wanted = proto::Override { rule: rule.into(), subject, max: Some(5) };
+            let request = proto::SetOverrideRequest { r#override: Some(wanted), ..<_>::default() };
+            self.engine.set_override(request, &self.context).await?;
+        }
+        Ok(())
+    }
+}
+
+fn call<'a, T>(future: impl Future<Output = Result<T, Error>> + 'a) -> Call<'a> {
+    future.map(|result| result.map(drop)).boxed_local()
+}
+
+fn named(key: &str) -> proto::Key {
+    proto::Key { scope: "scope".into(), value: key.into(), ..<_>::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_edit_of_a_token_or_an_id_is_accepted() {
+        for input in [&b""[..], b"\0AAAA", b"\x01A", b"\x02", b"\x02\x01", b"\0\xff"] {
+            tokens(input);
+        }
+    }
+
+    #[test]
+    fn a_value_that_is_no_protobuf_harms_nobody_else() {
+        (0..12).for_each(|victim| stored_values(&[victim, 0, 0, 0, 1, 0xff]));
+    }
+
+    #[test]
+    fn respelled_bodies_keep_their_fingerprints() {
+        for body in [r#"{"b":[1,"\u00e9"],"a":null}"#, "a=b+c&d", "A: b\r\n\r\nc", "\u{feff}1"] {
+            fingerprints(body.as_bytes());
+        }
+    }
+}

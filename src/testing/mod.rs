@@ -1,0 +1,6 @@
+//! Test support that needs the crate's insides. Real servers are started by `tests/servers`.
+
+pub mod fuzz;
+pub mod memory_store;
+#[cfg(test)]
+mod simulation;

@@ -1,0 +1,242 @@
+//! Guarantees 1 to 4, one key at a time.
+//!
+//! Fences put a key's attempts in order, so no search for an order is needed. A call may take
+//! effect at any time after it was sent, and one that was acknowledged did so before it ended.
+
+use std::collections::BTreeMap;
+
+use super::{Findings, Promise::*};
+use crate::{
+    ledger::{Error, Millis},
+    testing::simulation::{
+        history::{Attempt, Call, History, Name, Reply, Request},
+        scenario::RETENTION,
+    },
+};
+
+const LOST: Reply = Reply::Failed(Error::ReservationLost);
+const ABSENT: Reply = Reply::Failed(Error::NoRecord);
+
+struct Key<'a> {
+    history: &'a History,
+    calls: Vec<&'a Call>,
+}
+
+pub fn check(history: &History, findings: &mut Findings) {
+    let mut keys = BTreeMap::<_, Vec<_>>::new();
+    for call in &history.calls {
+        call.key().into_iter().for_each(|key| keys.entry(key).or_default().push(call));
+    }
+    for calls in keys.into_values() {
+        let key = Key { history, calls };
+        for (grant, attempt) in key.grants() {
+            key.attempts_are_distinct_and_ordered(grant, attempt, findings);
+            key.only_the_latest_attempt_acts(grant, attempt, findings);
+            key.a_record_goes_only_for_a_reason(grant, attempt, findings);
+            key.others_are_told_the_truth(grant, attempt, findings);
+        }
+        for call in &key.calls {
+            key.a_hold_lasts(call, findings);
+            key.a_result_stands(call, findings);
+        }
+    }
+}
+
+impl Key<'_> {
+    fn attempts_are_distinct_and_ordered(&self, grant: &Call, ours: Attempt, to: &mut Findings) {
+        let ask = grant.ask().unwrap();
+        to.require(ours.number == 1 || ask.resume, NoSilentRerun, "it did not resume", &[grant]);
+        for (other, theirs) in self.grants().filter(|(other, _)| !std::ptr::eq(*other, grant)) {
+            let both = &[grant, other];
+            let same_record = ours.record == theirs.record;
+            if same_record && ours.number == theirs.number {
+                let is_resend = ask.attempt_id.is_some() && grant.request == other.request;
+                to.require(is_resend && ours == theirs, OneHolder, "granted twice", both);
+                continue;
+            }
+            to.require(ours.token != theirs.token, Fencing, "two attempts share a token", both);
+            let is_later = grant.precedes(other) || (same_record && ours.number < theirs.number);
+            let grows = ours.fence < theirs.fence || (!is_later && ours.fence > theirs.fence);
+            to.require(grows, Fencing, "the fence did not grow", both);
+        }
+    }
+
+    fn only_the_latest_attempt_acts(&self, grant: &Call, ours: Attempt, to: &mut Findings) {
+        for call in self.calls.iter().filter(|call| call.reply == Reply::Done) {
+            let by = call.by().unwrap();
+            let is_stale = by.fence < ours.fence && grant.precedes(call);
+            to.require(!is_stale, Fencing, "it had been taken over", &[grant, call]);
+
+            if by == ours && !is_release(call) {
+                let mut releases = self.sent_by(ours).filter(|it| is_release(it));
+                let released = releases.any(|it| it.reply == Reply::Done && it.precedes(call));
+                to.require(!released, Fencing, "it had released", &[call]);
+            }
+            if let Request::Extend { checkpoint: saved, .. } = call.request
+                && let Reply::Acquired { checkpoint: inherited, .. } = grant.reply
+                && by.record == ours.record
+                && by.number < ours.number
+            {
+                to.require(saved <= inherited, NoSilentRerun, "checkpoint lost", &[call, grant]);
+            }
+        }
+    }
+
+    fn a_hold_lasts(&self, promise: &Call, to: &mut Findings) {
+        let Some((ours, until)) = held_until(promise) else { return };
+        let asked = promise.ask().map_or(0, |ask| ask.hold);
+        to.require(until >= promise.sent + asked, OneHolder, "less than asked", &[promise]);
+        for call in self.calls.iter().filter(|call| call.ended < until) {
+            let shows_it_gone = match call.reply {
+                Reply::Acquired { attempt, .. } => attempt.fence > ours.fence,
+                Reply::Unresolved { .. } | ABSENT => promise.precedes(call),
+                LOST => call.by() == Some(ours) && promise.precedes(call),
+                _ => false,
+            };
+            let gave_up = |it: &Call| (is_release(it) || is_commit(it)) && it.sent <= call.ended;
+            let holds = !shows_it_gone
+                || self.sent_by(ours).any(gave_up)
+                || self.history.dropped_a_lease(promise.sent, call.ended);
+            to.require(holds, OneHolder, "the hold ended early", &[promise, call]);
+        }
+    }
+
+    fn a_result_stands(&self, proof: &Call, to: &mut Findings) {
+        let Some((record, response)) = result(proof) else { return };
+        let commits = self.calls.iter().filter(|call| {
+            matches!(call.request, Request::Commit { by, response: sent, .. }
+                if (by.record, Some(sent)) == (record, response) && call.sent <= proof.ended)
+        });
+        let Some(commit) = commits.min_by_key(|call| call.sent) else {
+            return to.require(false, OneResult, "nobody committed that", &[proof]);
+        };
+        for call in &self.calls {
+            let is_retained = proof.precedes(call)
+                && call.ended < commit.sent + RETENTION
+                && !self.history.dropped_a_lease(commit.sent, call.ended);
+            let stands = match (result(call), &call.reply) {
+                (Some((same, other)), _) if same == record => other == response,
+                (_, Reply::Acquired { attempt, .. }) if attempt.record == record => {
+                    attempt.fence <= commit.by().unwrap().fence && !proof.precedes(call)
+                }
+                (_, Reply::Conflict { record: met }) => *met == record || !is_retained,
+                (_, Reply::RateLimited) => true,
+                (_, reply) if call.by().is_some() => {
+                    call.by() != commit.by()
+                        || !is_retained
+                        || !matches!(*reply, Reply::Done | LOST)
+                }
+                _ => call.is_unanswered() || !is_retained,
+            };
+            to.require(stands, OneResult, "it was committed", &[proof, call]);
+        }
+    }
+
+    fn a_record_goes_only_for_a_reason(&self, grant: &Call, ours: Attempt, to: &mut Findings) {
+        if self.grants().any(|(_, it)| it.record == ours.record && it.number > ours.number) {
+            return;
+        }
+        let began = self.history.first_sent(grant);
+        let holds = self.calls.iter().filter_map(|call| held_until(call));
+        let lapse = holds.filter(|(it, _)| *it == ours).map(|(_, until)| until).max().unwrap();
+        let checkpoint = self.sent_by(ours).find(|call| {
+            matches!(call.request, Request::Extend { checkpoint: Some(_), .. })
+                && call.reply == Reply::Done
+        });
+        let frees = |call: &Call| {
+            matches!(call.request, Request::Release { no_effect: true, .. })
+                && ours.number == 1
+                && checkpoint.is_none()
+        };
+
+        for call in &self.calls {
+            let shows_it_gone = match call.acquired() {
+                Some(theirs) => theirs.record != ours.record && theirs.fence > ours.fence,
+                None if call.reply == ABSENT => grant.precedes(call),
+                None => call.reply == LOST && call.by() == Some(ours) && self.none_resumed(call),
+            };
+            if !shows_it_gone {
+                continue;
+            }
+            let dropped = self.history.dropped_a_lease(began, call.ended);
+            let has_expired = |since: Millis| since + RETENTION <= call.ended;
+            let has_reason = has_expired(if dropped { began } else { lapse })
+                || self.sent_by(ours).filter(|it| it.sent <= call.ended).any(|it| {
+                    frees(it)
+                        || (is_release(it) && (call.reply == LOST || has_expired(it.sent)))
+                        || (is_commit(it) && (dropped || has_expired(it.sent)))
+                });
+            to.require(has_reason, NoSilentRerun, "the record vanished", &[grant, call]);
+        }
+    }
+
+    fn others_are_told_the_truth(&self, grant: &Call, ours: Attempt, to: &mut Findings) {
+        let first = grant.ask().unwrap();
+        for (call, ask) in self.calls.iter().filter_map(|call| Some((call, call.ask()?))) {
+            let is_true = match call.reply {
+                Reply::Conflict { record } => record != ours.record || ask.body != first.body,
+                Reply::Acquired { attempt: Attempt { record, .. }, .. }
+                | Reply::Replayed { record, .. } => record != ours.record || ask.body == first.body,
+                Reply::InProgress { record, number } => {
+                    let is_resend = ask == first && ask.attempt_id.is_some();
+                    record != ours.record
+                        || (ask.body == first.body && !(is_resend && number == ours.number))
+                }
+                Reply::Unresolved { record, .. } => {
+                    !ask.resume && (record != ours.record || ask.body == first.body)
+                }
+                _ => true,
+            };
+            to.require(is_true, TrueAnswers, "that is another row's outcome", &[grant, call]);
+        }
+        for call in
+            self.sent_by(ours).filter(|it| it.reply == Reply::Failed(Error::AlreadyCommitted))
+        {
+            let mut others = self.sent_by(ours).filter(|it| it.request != call.request);
+            let is_true = others.any(|it| is_commit(it) && it.sent <= call.ended);
+            to.require(is_true, TrueAnswers, "it had not committed", &[call]);
+        }
+    }
+
+    fn grants(&self) -> impl Iterator<Item = (&Call, Attempt)> {
+        self.calls.iter().filter_map(|call| Some((*call, call.acquired()?)))
+    }
+
+    fn sent_by(&self, attempt: Attempt) -> impl Iterator<Item = &Call> {
+        self.calls.iter().copied().filter(move |call| call.by() == Some(attempt))
+    }
+
+    /// Whether no other call can have taken over the attempt that sent this one.
+    fn none_resumed(&self, call: &Call) -> bool {
+        !self.calls.iter().any(|it| {
+            it.sent <= call.ended
+                && it.ask().is_some_and(|ask| ask.resume)
+                && (it.is_in_doubt() || it.acquired().is_some_and(|won| Some(won) != call.by()))
+        })
+    }
+}
+
+fn held_until(call: &Call) -> Option<(Attempt, Millis)> {
+    match (call.request, &call.reply) {
+        (_, &Reply::Acquired { attempt: by, hold, .. })
+        | (Request::Extend { by, hold, .. }, &Reply::Done) => Some((by, call.sent + hold)),
+        _ => None,
+    }
+}
+
+/// The record and the response that a call shows to be committed.
+fn result(call: &Call) -> Option<(Name, Option<u32>)> {
+    match (call.request, &call.reply) {
+        (Request::Commit { by, response, .. }, Reply::Done) => Some((by.record, Some(response))),
+        (_, &Reply::Replayed { record, response }) => Some((record, response)),
+        _ => None,
+    }
+}
+
+fn is_commit(call: &Call) -> bool {
+    matches!(call.request, Request::Commit { .. })
+}
+
+fn is_release(call: &Call) -> bool {
+    matches!(call.request, Request::Release { .. })
+}

@@ -1,0 +1,3 @@
+//! Real servers for the tests to run against, on free loopback ports.
+
+pub mod etcd;
