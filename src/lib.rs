@@ -27,4 +27,5 @@ mod policy;
 
 mod store;
 
+mod memory;
 mod telemetry;
