@@ -33,10 +33,11 @@ def free_addresses(count):
 class Server:
     def __init__(self, command, url, ready_url):
         self.command, self.url, self.ready_url = command, url, ready_url
+        self.environment = {}
 
     def start(self):
         # The environment's SEMEL_ and ETCD_ variables would be read as flags.
-        environment = {"PATH": os.environ["PATH"], "SEMEL_LOG": "warn"}
+        environment = {"PATH": os.environ["PATH"], "SEMEL_LOG": "warn", **self.environment}
         self.process = subprocess.Popen(self.command, env=environment, stdout=subprocess.DEVNULL)
         eventually(self.is_ready)
 
