@@ -45,9 +45,7 @@ def broken_links(pages, files):
 def test_every_link_and_anchor_resolves(root):
     listing = subprocess.check_output(["git", "ls-files", "-z"], cwd=root, text=True)
     files = listing.rstrip("\0").split("\0")
-    # The links of a symlinked page are checked where the page really is.
-    names = [file for file in files if file.endswith(".md") and not (root / file).is_symlink()]
-    pages = {name: (root / name).read_text() for name in names}
+    pages = {file: (root / file).read_text() for file in files if file.endswith(".md")}
     assert links(pages["README.md"])
 
     broken = list(broken_links(pages, files))

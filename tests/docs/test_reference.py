@@ -48,11 +48,14 @@ def test_every_flag_is_on_the_page_of_its_command(program, reference):
     found = dict(commands(program))
     assert "--data-dir" in found["semel serve"] and "--namespace" in found["semel get"]
 
+    # Commands that open a store share the flags that `semel serve` lists under this heading.
+    store_flags = re.search(r"^### The store\n(.*?)^#", reference["serve"], re.M | re.S)[1]
+
     missing = []
     for command, flags in found.items():
         # A command that has a page of its own is named in the page's title.
         own = [page for page in reference.values() if page.startswith(f"# `{command}`")]
-        page = own[0] if own else reference["commands"]
+        page = own[0] if own else reference["commands"] + store_flags
         names = [command, *sorted(flags)]
         missing += [f"{command}: {name}" for name in names if not has_word(code_in(page), name)]
     assert not missing, "\n".join(missing)

@@ -1,7 +1,7 @@
 //! Where things are stored, and the tokens and ids that point there.
 //!
 //! Every part of a key has a fixed length, so every prefix is a range. This layout is a stored
-//! format: `docs/architecture.md` lists it, and fixtures pin it.
+//! format: `docs/internals/architecture.md` lists it, and fixtures pin it.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;

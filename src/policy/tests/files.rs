@@ -87,7 +87,7 @@ fn a_file_saved_on_windows_is_like_a_clean_one() {
 #[test]
 fn the_policies_in_the_manual_load() {
     let blocks: Vec<_> =
-        include_str!("../../../docs/policy.md").split("```toml\n").skip(1).collect();
+        include_str!("../../../docs/reference/policy.md").split("```toml\n").skip(1).collect();
     assert!(!blocks.is_empty());
     for block in blocks {
         let (text, _) = block.split_once("```").unwrap();

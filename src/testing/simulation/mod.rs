@@ -1,4 +1,5 @@
-//! Several engines over one unreliable store, checked against a model. See `docs/simulation.md`.
+//! Several engines over one unreliable store, checked against a model.
+//! See `docs/internals/simulation.md`.
 //!
 //! A seed decides everything: one thread runs all tasks, time is tokio's paused clock, and every
 //! choice comes from one generator. Nonces stay random, but their values decide nothing.

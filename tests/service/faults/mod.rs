@@ -1,4 +1,4 @@
-//! Crashes, partitions, wrong clocks, overload and a full store. See `docs/faults.md`.
+//! Crashes, partitions, wrong clocks, overload and a full store. See `docs/internals/faults.md`.
 
 mod clocks;
 mod doubt;

@@ -1,4 +1,4 @@
-//! How Reserve decides. The rows are those of the table in `docs/api.md`.
+//! How Reserve decides. The rows are those of the table in `docs/reference/api.md`.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! `make measure-faults`: prints the figures in `docs/faults.md`. No figure fails it.
+//! `make measure-faults`: prints the figures in `docs/internals/faults.md`. No figure fails it.
 
 mod memory;
 mod resuming;
