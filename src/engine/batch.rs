@@ -86,7 +86,7 @@ impl Engine {
             Item::Reserve(request) => {
                 let reserve =
                     Reserve::new(&namespaces, request, rand::random(), context.trace.clone())?;
-                let may_acquire = reserve.record_name().is_none_or(|name| reserved.insert(name));
+                let may_acquire = reserve.key_id().is_none_or(|id| reserved.insert(id));
                 let attempt = Try {
                     reserve: Arc::new(reserve),
                     waited: Duration::ZERO,

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     ledger::{
-        Admit, Commit, Decision, Error, Extend, Get, Redact, Release, Reserve, Reserved, Resolve,
-        Saved, SetOverride, Try, UNWRITTEN, UpdateClaims,
+        Admit, Commit, Decision, Error, Extend, Forget, Get, Redact, Release, Reserve, Reserved,
+        Resolve, Saved, SetOverride, Try, UNWRITTEN, UpdateClaims,
     },
     proto,
     store::{Read, Revision, Seen},
@@ -176,6 +176,14 @@ impl Engine {
         context: &Context,
     ) -> Answer<proto::RedactResponse> {
         self.run(Redact::new(&request)?, context).await
+    }
+
+    pub async fn forget(
+        &self,
+        request: proto::ForgetRequest,
+        context: &Context,
+    ) -> Answer<proto::ForgetResponse> {
+        self.run(Forget::new(&request, rand::random())?, context).await
     }
 
     pub async fn set_override(

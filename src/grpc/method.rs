@@ -38,7 +38,7 @@ macro_rules! methods {
     };
 }
 
-static METHODS: [Method; 14] = methods! {
+static METHODS: &[Method] = &methods! {
     Ledger / Reserve: Starting,
     Ledger / Commit: Finishing,
     Ledger / Admit: Starting,
@@ -51,6 +51,7 @@ static METHODS: [Method; 14] = methods! {
     Admin / ListRecords: Mixed,
     Admin / Resolve: Finishing,
     Admin / Redact: Finishing,
+    Admin / Forget: Finishing,
     Admin / SetOverride: Finishing,
     Admin / ListOverrides: Mixed,
     Admin / ListClaims: Mixed,

@@ -44,8 +44,8 @@ pub use self::{
     overrides::{SetOverride, listed_override, subject_hash},
     quotas::{ClaimsListing, UpdateClaims},
     records::{
-        Commit, Extend, Get, RecordsListing, Redact, Release, Reserve, Reserved, Resolve, Saved,
-        Sweep, Ticks, Try,
+        Commit, Extend, Forget, Get, RecordsListing, Redact, Release, Reserve, Reserved, Resolve,
+        Saved, Sweep, Ticks, Try,
     },
     request::{
         check::{MAX_BATCH_ITEMS, page_size},

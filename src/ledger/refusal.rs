@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{millis, proto_duration};
 use crate::{
-    policy::{ErrorFormat, Wording},
+    policy::{ErrorFormat, Errors, Wording},
     proto,
 };
 
@@ -29,11 +29,11 @@ impl<'a> Refusal<'a> {
     /// The refusal for programs, and the response for the end user.
     pub fn render(
         self,
-        format: ErrorFormat,
+        errors: &Errors,
         rate_limit_headers: Vec<proto::Header>,
     ) -> (Option<proto::Refusal>, Option<proto::Response>) {
-        let Wording { status, code, message } = self.wording;
-        let (content_type, body) = match format {
+        let Wording { status, code, message, problem_type } = self.wording;
+        let (content_type, body) = match errors.format {
             ErrorFormat::Envelope => {
                 ("application/json", json!({ "error": { "code": code, "message": message } }))
             }
@@ -41,8 +41,8 @@ impl<'a> Refusal<'a> {
                 let known = http::StatusCode::from_u16(*status).ok();
                 let title = known.and_then(|status| status.canonical_reason()).unwrap_or(code);
                 let body = json!({
-                    "type": "about:blank", "title": title, "status": status,
-                    "detail": message, "code": code,
+                    "type": problem_type.as_ref().unwrap_or(&errors.problem_type),
+                    "title": title, "status": status, "detail": message, "code": code,
                 });
                 ("application/problem+json", body)
             }
@@ -50,6 +50,9 @@ impl<'a> Refusal<'a> {
         let retry_seconds = self.retry_after.map(|wait| millis(wait).div_ceil(1000));
         let mut headers = vec![header("Content-Type", content_type)];
         headers.extend(retry_seconds.map(|seconds| header("Retry-After", seconds.to_string())));
+        let can_succeed_later = self.retry_after.is_some();
+        let retry_header = errors.retry_header.as_deref();
+        headers.extend(retry_header.map(|name| header(name, can_succeed_later.to_string())));
         headers.extend(rate_limit_headers);
 
         let refusal = proto::Refusal {

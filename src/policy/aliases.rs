@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use super::error::Mistake;
 use super::setting::Setting;
 
-/// Longest first, so the first that matches wins. One is applied to a path, once.
+/// A path is rewritten once, by the longest alias that matches it. They are kept longest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Aliases(Vec<Alias>);
 
@@ -22,14 +22,35 @@ impl Aliases {
         self.0.iter().find_map(rewrite).map_or(Cow::Borrowed(path), Cow::Owned)
     }
 
+    /// `path` itself, the path that it stands for, and every other path that stands for that.
+    pub fn names(&self, path: &str) -> Vec<String> {
+        let route = self.apply(path);
+        let undo = |alias: &Alias| Some([&alias.from, below(&route, &alias.to)?].concat());
+        let others = self.0.iter().filter_map(undo).filter(|name| self.apply(name) == route);
+        let mut names: Vec<_> = others.chain([path.to_owned(), route.to_string()]).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// The same aliases, with both sides of each in another spelling.
+    pub fn respelled(&self, respell: fn(&str) -> String) -> Self {
+        let respell = |alias: &Alias| Alias { from: respell(&alias.from), to: respell(&alias.to) };
+        Self::sorted(self.0.iter().map(respell).collect())
+    }
+
     pub fn read(setting: Setting) -> Result<Self, Mistake> {
         let entries = setting.entries()?;
-        let mut aliases = entries.iter().map(Alias::read).collect::<Result<Vec<_>, _>>()?;
+        let aliases = entries.iter().map(Alias::read).collect::<Result<Vec<_>, _>>()?;
         for (entry, alias) in entries.iter().zip(&aliases) {
             alias.check_among(&aliases).map_err(|why| entry.mistake(why))?;
         }
+        Ok(Self::sorted(aliases))
+    }
+
+    fn sorted(mut aliases: Vec<Alias>) -> Self {
         aliases.sort_by_key(|alias| (Reverse(alias.from.len()), alias.from.clone()));
-        Ok(Self(aliases))
+        Self(aliases)
     }
 }
 
@@ -58,7 +79,7 @@ impl Alias {
                     other.from
                 ));
             }
-            // Aliases with one target agree, as "/api/v1" and "/api/v2" for "/api" do.
+            // Two aliases with one target cannot disagree: "/api/v1" and "/api/v2" may both be "/api".
             let Some(rest) = below(&other.from, to).filter(|_| other.to != *to) else { continue };
             let ambiguous = format!("{}{rest}", self.from);
             if !all.iter().any(|alias| alias.from == ambiguous) {

@@ -3,11 +3,14 @@
 mod aliases;
 mod decimal;
 mod error;
+mod ignored;
 mod key;
 mod namespace;
+mod paths;
 mod routes;
 mod rules;
 mod setting;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod wording;
@@ -20,13 +23,16 @@ use toml::de::DeTable;
 pub use decimal::Decimal;
 use error::Mistake;
 pub use error::PolicyError;
+pub use ignored::Ignored;
 pub use key::{KeyPer, KeyUnit};
 pub use namespace::{FingerprintMode, HOLD_RANGE, MAX_RESPONSE_BYTES, MAX_WAIT, Namespace};
+pub use paths::{Paths, Target};
+pub use routes::Routes;
 pub use rules::{
     Algorithm, Ceiling, Counts, Limit, MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES, MAX_COUNT, Quota, SCOPE,
 };
 use setting::Table;
-pub use wording::{ErrorFormat, Wording};
+pub use wording::{ErrorFormat, Errors, Wording};
 
 /// Every namespace that the service serves.
 #[derive(Clone, Debug, PartialEq, Eq)]

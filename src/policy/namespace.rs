@@ -1,17 +1,17 @@
 //! A namespace: the settings that one API's requests are decided by.
 
-use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::aliases::Aliases;
 use super::error::Mistake;
+use super::ignored::Ignored;
 use super::key::KeyRules;
+use super::paths::Paths;
 use super::routes::Routes;
 use super::rules::{self, Ceiling, Limit, Quota};
 use super::setting::Setting;
-use super::wording::Errors;
+use super::wording::{Errors, read_flag_header};
 
 /// How long a policy or a call may ask to hold a key.
 pub const HOLD_RANGE: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(1);
@@ -23,21 +23,6 @@ pub const MAX_RESPONSE_BYTES: usize = 1 << 20;
 const DAY: Duration = Duration::from_hours(24);
 const RETENTION_RANGE: RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_hours(400 * 24);
-
-/// Headers whose meaning the value `true` would break.
-const RESERVED_HEADERS: [&str; 11] = [
-    "connection",
-    "content-encoding",
-    "content-length",
-    "content-type",
-    "location",
-    "ratelimit",
-    "ratelimit-policy",
-    "retry-after",
-    "set-cookie",
-    "transfer-encoding",
-    "upgrade",
-];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Namespace {
@@ -53,6 +38,8 @@ pub struct Namespace {
     /// Whether a call that does not say takes over an abandoned attempt.
     pub resume: bool,
     pub fingerprint: FingerprintMode,
+    /// Empty unless the mode is [`FingerprintMode::Content`].
+    pub fingerprint_ignores: Ignored,
     /// Refuse a body that is neither empty nor JSON.
     pub require_json: bool,
     /// A larger response is committed without its body.
@@ -67,7 +54,7 @@ pub struct Namespace {
     pub limits: Vec<Arc<Limit>>,
     pub quotas: Vec<Arc<Quota>>,
     pub ceilings: Vec<Ceiling>,
-    aliases: Aliases,
+    pub paths: Paths,
 }
 
 /// When two requests with one key count as the same.
@@ -82,11 +69,6 @@ pub enum FingerprintMode {
 }
 
 impl Namespace {
-    /// The path that `path`, which has no query, stands for under this namespace's aliases.
-    pub fn alias<'a>(&self, path: &'a str) -> Cow<'a, str> {
-        self.aliases.apply(path)
-    }
-
     /// A namespace with every setting at its default.
     pub(super) fn named(name: &str) -> Self {
         let key = KeyRules::default();
@@ -98,6 +80,7 @@ impl Namespace {
             wait: Duration::ZERO,
             resume: false,
             fingerprint: FingerprintMode::Content,
+            fingerprint_ignores: Ignored::default(),
             require_json: false,
             max_response_bytes: MAX_RESPONSE_BYTES,
             exempt: Routes::of_methods(&["GET", "HEAD", "OPTIONS"]),
@@ -107,7 +90,7 @@ impl Namespace {
             limits: Vec::new(),
             quotas: Vec::new(),
             ceilings: Vec::new(),
-            aliases: Aliases::default(),
+            paths: Paths::default(),
         }
     }
 
@@ -120,10 +103,12 @@ impl Namespace {
             "wait",
             "resume",
             "fingerprint",
+            "fingerprint_ignores",
             "require_json",
             "max_response_bytes",
             "exempt",
             "aliases",
+            "paths",
             "replay_header",
             "key",
             "errors",
@@ -138,13 +123,20 @@ impl Namespace {
         table.set("wait", &mut this.wait, |value| value.duration(Duration::ZERO..=MAX_WAIT))?;
         table.set("resume", &mut this.resume, Setting::boolean)?;
         table.set("fingerprint", &mut this.fingerprint, FingerprintMode::read)?;
+        table.set("fingerprint_ignores", &mut this.fingerprint_ignores, |value| {
+            let ignored = Ignored::read(value)?;
+            if this.fingerprint != FingerprintMode::Content && ignored != Ignored::default() {
+                return Err(value.mistake(r#"needs fingerprint = "content""#));
+            }
+            Ok(ignored)
+        })?;
         table.set("require_json", &mut this.require_json, Setting::boolean)?;
         table.set("max_response_bytes", &mut this.max_response_bytes, |value| {
             value.integer(0..=MAX_RESPONSE_BYTES)
         })?;
-        table.set("aliases", &mut this.aliases, Aliases::read)?;
-        table.set("exempt", &mut this.exempt, |value| Routes::read(value, &this.aliases))?;
-        table.set("replay_header", &mut this.replay_header, read_replay_header)?;
+        this.paths = Paths::read(&table)?;
+        table.set("exempt", &mut this.exempt, |value| Routes::read(value, &this.paths))?;
+        table.set("replay_header", &mut this.replay_header, read_flag_header)?;
         table.set("key", &mut this.key, KeyRules::read)?;
 
         this.errors = Errors::defaults(&this.key);
@@ -154,13 +146,13 @@ impl Namespace {
 
         rules::check_names_differ(&table)?;
         for limit in table.entries("limit")? {
-            this.limits.push(Arc::new(Limit::read(limit, &this.aliases)?));
+            this.limits.push(Arc::new(Limit::read(limit, &this.paths)?));
         }
         for quota in table.entries("quota")? {
             this.quotas.push(Arc::new(Quota::read(quota)?));
         }
         for ceiling in table.entries("ceiling")? {
-            this.ceilings.push(Ceiling::read(ceiling, &this.aliases)?);
+            this.ceilings.push(Ceiling::read(ceiling, &this.paths)?);
         }
         Ok(this)
     }
@@ -169,16 +161,5 @@ impl Namespace {
 impl FingerprintMode {
     fn read(setting: Setting) -> Result<Self, Mistake> {
         setting.choice(&[("content", Self::Content), ("bytes", Self::Bytes), ("none", Self::None)])
-    }
-}
-
-fn read_replay_header(setting: Setting) -> Result<String, Mistake> {
-    let name = setting.text(128)?;
-    match http::HeaderName::from_bytes(name.as_bytes()) {
-        Err(_) => Err(setting.mistake(format!("must be an HTTP header name, not {name:?}"))),
-        Ok(header) if RESERVED_HEADERS.contains(&header.as_str()) => {
-            Err(setting.mistake(format!("cannot be {name:?}, which has a meaning of its own")))
-        }
-        Ok(_) => Ok(name),
     }
 }

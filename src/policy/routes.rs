@@ -1,18 +1,25 @@
 //! Lists of "METHOD PATH" patterns.
 
-use super::aliases::Aliases;
 use super::error::Mistake;
+use super::paths::{Paths, Target};
 use super::setting::Setting;
 
 /// Routes that may overlap: a request matches when any of them does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Routes(Vec<Route>);
 
-/// `None` stands for `*`.
+/// In both fields, `None` stands for `*`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Route {
     method: Option<String>,
-    path: Option<Vec<Segment>>,
+    path: Option<Pattern>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Pattern {
+    exact: Vec<Segment>,
+    /// The pattern in canonical spelling, for matching the readings of a path.
+    canonical: Vec<Segment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,13 +35,40 @@ enum Segment {
 }
 
 impl Routes {
-    /// `method` is in upper case; `path` has had aliases applied and has no query. Both are empty
-    /// for an event, which only `* *` matches.
-    pub fn matches(&self, method: &str, path: &str) -> bool {
+    /// Whether the request is on one of these routes beyond doubt. Lists that lift a protection,
+    /// `exempt` and `except`, are matched so.
+    pub fn surely_match(&self, target: &Target) -> bool {
+        let is_literal = |segment: &Segment| matches!(segment, Segment::Literal(_));
+        // `/public/../payouts` fits `/public/{*rest}`, but a server may route it to `/payouts`.
+        let fits = |Pattern { exact, .. }: &Pattern| {
+            path_matches(exact, &target.path)
+                && (!target.is_ambiguous || exact.iter().all(is_literal))
+        };
         self.0.iter().any(|route| {
-            route.method.as_ref().is_none_or(|expected| expected == method)
-                && route.path.as_ref().is_none_or(|segments| path_matches(segments, path))
+            route.method.as_ref().is_none_or(|method| method == target.method)
+                && route.path.as_ref().is_none_or(fits)
         })
+    }
+
+    /// Whether some framework would hand the request to the handler of one of these routes. The
+    /// `routes` of limits and ceilings are matched so.
+    pub fn may_match(&self, target: &Target) -> bool {
+        // Most frameworks run a GET handler for a HEAD request.
+        let is_get = target.method == "HEAD" && target.readings.is_some();
+        let takes = |method: &String| method == target.method || (is_get && method == "GET");
+        let fits = |pattern: &Pattern| {
+            let mut readings = target.readings.iter().flatten();
+            path_matches(&pattern.exact, &target.path)
+                || readings.any(|reading| path_matches(&pattern.canonical, reading))
+        };
+        self.0.iter().any(|route| {
+            route.method.as_ref().is_none_or(takes) && route.path.as_ref().is_none_or(fits)
+        })
+    }
+
+    /// A list of one route.
+    pub fn parse(text: &str, paths: &Paths) -> Result<Self, &'static str> {
+        Ok(Self(vec![Route::parse(text, paths)?]))
     }
 
     /// Every path, for each of `methods`.
@@ -43,10 +77,10 @@ impl Routes {
         Self(methods.iter().map(route).collect())
     }
 
-    pub(super) fn read(setting: Setting, aliases: &Aliases) -> Result<Self, Mistake> {
+    pub(super) fn read(setting: Setting, paths: &Paths) -> Result<Self, Mistake> {
         let read = |item: Setting| {
             let text = item.string()?;
-            Route::parse(text, aliases)
+            Route::parse(text, paths)
                 .map_err(|why| item.mistake(format!("has the bad route {text:?}: {why}")))
         };
         setting.list()?.into_iter().map(read).collect::<Result<_, _>>().map(Self)
@@ -54,7 +88,7 @@ impl Routes {
 }
 
 impl Route {
-    fn parse(text: &str, aliases: &Aliases) -> Result<Self, &'static str> {
+    fn parse(text: &str, paths: &Paths) -> Result<Self, &'static str> {
         let [method, path] = text.split_whitespace().collect::<Vec<_>>()[..] else {
             return Err(r#"write a method and a path, as in "POST /orders" or "GET *""#);
         };
@@ -64,9 +98,18 @@ impl Route {
             _ if method.bytes().all(is_method) => Some(method.to_ascii_uppercase()),
             _ => return Err("the method must be one HTTP method, or `*`"),
         };
-        // Requests are matched after aliases, so a route under an old name needs the new one.
-        let path = (path != "*").then(|| parse_path(&aliases.apply(path))).transpose()?;
+        let path = (path != "*").then(|| Pattern::parse(path, paths)).transpose()?;
         Ok(Self { method, path })
+    }
+}
+
+impl Pattern {
+    fn parse(path: &str, paths: &Paths) -> Result<Self, &'static str> {
+        // Requests are matched after aliases, so a route under an old name needs the new one.
+        let exact = parse_path(&paths.alias(path))?;
+        // Decoding can turn an escape into text that no pattern may have, such as `%2A` into `*`.
+        let canonical = parse_path(&paths.canonical(path)).unwrap_or_else(|_| exact.clone());
+        Ok(Self { exact, canonical })
     }
 }
 

@@ -5,9 +5,9 @@ use std::mem::discriminant;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::aliases::Aliases;
 use super::decimal::Decimal;
 use super::error::Mistake;
+use super::paths::{Paths, Target};
 use super::routes::Routes;
 use super::setting::{Setting, Table};
 use super::wording::Wording;
@@ -85,10 +85,10 @@ pub struct Ceiling {
 }
 
 impl Limit {
-    /// Whether the limit covers a request. `method` and `path` are as for [`Routes::matches`].
-    pub fn applies(&self, method: &str, path: &str, attributes: &BTreeMap<String, String>) -> bool {
-        self.routes.as_ref().is_none_or(|routes| routes.matches(method, path))
-            && !self.except.matches(method, path)
+    /// Whether the limit covers a request.
+    pub fn applies(&self, target: &Target, attributes: &BTreeMap<String, String>) -> bool {
+        self.routes.as_ref().is_none_or(|routes| routes.may_match(target))
+            && !self.except.surely_match(target)
             && self.when.iter().all(|(name, value)| attributes.get(name) == Some(value))
     }
 
@@ -98,7 +98,7 @@ impl Limit {
             && discriminant(&self.algorithm) == discriminant(&old.algorithm)
     }
 
-    pub(super) fn read(setting: Setting, aliases: &Aliases) -> Result<Self, Mistake> {
+    pub(super) fn read(setting: Setting, paths: &Paths) -> Result<Self, Mistake> {
         let name = setting.name()?;
         let table = setting.table(&[
             "max",
@@ -115,6 +115,7 @@ impl Limit {
             "status",
             "code",
             "message",
+            "type",
         ])?;
         let message = "Too many requests; wait for the time in Retry-After, then try again.";
         let mut this = Self {
@@ -128,7 +129,7 @@ impl Limit {
             retry_after: table
                 .optional("retry_after", |value| value.whole_seconds(WINDOW_RANGE))?,
             wording: Wording::new(429, "rate_limited", message).amended(&table)?,
-            routes: table.optional("routes", |value| read_some_routes(value, aliases))?,
+            routes: table.optional("routes", |value| read_some_routes(value, paths))?,
             except: Routes::default(),
             when: read_when(&table)?,
         };
@@ -137,7 +138,7 @@ impl Limit {
             value.choice(&[("accepted", Counts::Accepted), ("all", Counts::All)])
         })?;
         table.set("shadow", &mut this.shadow, Setting::boolean)?;
-        table.set("except", &mut this.except, |value| Routes::read(value, aliases))?;
+        table.set("except", &mut this.except, |value| Routes::read(value, paths))?;
         Ok(this)
     }
 }
@@ -167,7 +168,7 @@ impl Quota {
 
     pub(super) fn read(setting: Setting) -> Result<Self, Mistake> {
         let name = setting.name()?;
-        let table = setting.table(&["max", "per", "status", "code", "message"])?;
+        let table = setting.table(&["max", "per", "status", "code", "message", "type"])?;
         // It states no number, because an override can change that.
         let message = format!("The {name} quota is used up; free some of it, or ask for more.");
         Ok(Self {
@@ -180,11 +181,19 @@ impl Quota {
 }
 
 impl Ceiling {
-    pub(super) fn read(setting: Setting, aliases: &Aliases) -> Result<Self, Mistake> {
+    pub(super) fn read(setting: Setting, paths: &Paths) -> Result<Self, Mistake> {
         let name = setting.name()?;
-        let table =
-            setting.table(&["routes", "attribute", "max", "when", "status", "code", "message"])?;
-        let routes = read_some_routes(table.required("routes")?, aliases)?;
+        let table = setting.table(&[
+            "routes",
+            "attribute",
+            "max",
+            "when",
+            "status",
+            "code",
+            "message",
+            "type",
+        ])?;
+        let routes = read_some_routes(table.required("routes")?, paths)?;
         let attribute = read_attribute_name(table.required("attribute")?)?;
         let max = read_decimal(table.required("max")?)?;
         let message = format!("Send {attribute} as a decimal number of at most {max}.");
@@ -212,11 +221,11 @@ pub(super) fn check_names_differ(namespace: &Table) -> Result<(), Mistake> {
     Ok(())
 }
 
-fn read_some_routes(setting: Setting, aliases: &Aliases) -> Result<Routes, Mistake> {
+fn read_some_routes(setting: Setting, paths: &Paths) -> Result<Routes, Mistake> {
     if setting.list()?.is_empty() {
         return Err(setting.mistake(r#"is empty, so the rule would never apply; "* *" is all"#));
     }
-    Routes::read(setting, aliases)
+    Routes::read(setting, paths)
 }
 
 /// Reads attribute names, and `also_allowed` as if it were one.

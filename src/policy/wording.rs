@@ -6,6 +6,22 @@ use super::setting::{Setting, Table};
 
 const MAX_CODE_BYTES: usize = 128;
 const MAX_MESSAGE_BYTES: usize = 1024;
+const MAX_TYPE_BYTES: usize = 1024;
+
+/// Headers whose meaning the value `true` would break.
+const RESERVED_HEADERS: [&str; 11] = [
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "location",
+    "ratelimit",
+    "ratelimit-policy",
+    "retry-after",
+    "set-cookie",
+    "transfer-encoding",
+    "upgrade",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wording {
@@ -15,6 +31,8 @@ pub struct Wording {
     pub code: String,
     /// For people.
     pub message: String,
+    /// The `type` of a problem body, in place of the namespace's.
+    pub problem_type: Option<String>,
 }
 
 /// The shape of a refusal's body.
@@ -26,10 +44,14 @@ pub enum ErrorFormat {
     Problem,
 }
 
-/// The refusals that no rule makes.
+/// The form of all a namespace's refusals, and the wording of those that no rule makes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Errors {
     pub format: ErrorFormat,
+    /// The `type` of a problem body whose wording has none of its own.
+    pub problem_type: String,
+    /// A header that tells SDKs whether to send a refused request again.
+    pub retry_header: Option<String>,
     pub key_missing: Wording,
     pub key_invalid: Wording,
     pub not_json: Wording,
@@ -42,10 +64,10 @@ pub struct Errors {
 
 impl Wording {
     pub(super) fn new(status: u16, code: &str, message: &str) -> Self {
-        Self { status, code: code.to_owned(), message: message.to_owned() }
+        Self { status, code: code.to_owned(), message: message.to_owned(), problem_type: None }
     }
 
-    /// This wording, with whichever of `status`, `code` and `message` the table sets.
+    /// This wording, with whichever of `status`, `code`, `message` and `type` the table sets.
     pub(super) fn amended(mut self, table: &Table) -> Result<Self, Mistake> {
         table.set("status", &mut self.status, |value| value.integer(400..=599))?;
         table.set("code", &mut self.code, |value| match value.text(MAX_CODE_BYTES)? {
@@ -55,6 +77,7 @@ impl Wording {
             code => Ok(code),
         })?;
         table.set("message", &mut self.message, |value| value.text(MAX_MESSAGE_BYTES))?;
+        table.set("type", &mut self.problem_type, |value| read_problem_type(value).map(Some))?;
         Ok(self)
     }
 }
@@ -63,6 +86,8 @@ impl Errors {
     pub(super) fn defaults(key: &KeyRules) -> Self {
         Self {
             format: ErrorFormat::Envelope,
+            problem_type: "about:blank".to_owned(),
+            retry_header: None,
             key_missing: Wording::new(
                 400,
                 "idempotency_key_required",
@@ -117,17 +142,44 @@ impl Errors {
             ("unresolved", &mut self.unresolved),
             ("not_replayable", &mut self.not_replayable),
         ];
-        let known: Vec<_> = wordings.iter().map(|&(name, _)| name).chain(["format"]).collect();
+        let names = wordings.iter().map(|&(name, _)| name);
+        let known: Vec<_> = names.chain(["format", "type", "retry_header"]).collect();
         let table = setting.table(&known)?;
         for (name, wording) in wordings {
             if let Some(given) = table.get(name) {
-                *wording =
-                    wording.clone().amended(&given.table(&["status", "code", "message"])?)?;
+                *wording = wording
+                    .clone()
+                    .amended(&given.table(&["status", "code", "message", "type"])?)?;
             }
         }
         table.set("format", &mut self.format, |value| {
             value.choice(&[("envelope", ErrorFormat::Envelope), ("problem", ErrorFormat::Problem)])
-        })
+        })?;
+        table.set("type", &mut self.problem_type, |value| match self.format {
+            ErrorFormat::Problem => read_problem_type(value),
+            ErrorFormat::Envelope => Err(value.mistake(r#"needs format = "problem""#)),
+        })?;
+        table.set("retry_header", &mut self.retry_header, |value| read_flag_header(value).map(Some))
+    }
+}
+
+/// Reads the name of a header that the ledger sets to `true` or `false`.
+pub(super) fn read_flag_header(setting: Setting) -> Result<String, Mistake> {
+    let name = setting.text(128)?;
+    match http::HeaderName::from_bytes(name.as_bytes()) {
+        Err(_) => Err(setting.mistake(format!("must be an HTTP header name, not {name:?}"))),
+        Ok(header) if RESERVED_HEADERS.contains(&header.as_str()) => {
+            Err(setting.mistake(format!("cannot be {name:?}, which has a meaning of its own")))
+        }
+        Ok(_) => Ok(name),
+    }
+}
+
+fn read_problem_type(setting: Setting) -> Result<String, Mistake> {
+    const EXPECTED: &str = r#"a URI such as "https://api.example/problems""#;
+    match setting.text(MAX_TYPE_BYTES)? {
+        uri if uri.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(uri),
+        text => Err(setting.mistake(format!("must be {EXPECTED}, not {text:?}"))),
     }
 }
 

@@ -209,9 +209,10 @@ impl Ledger {
             call(self.get(get_request::Record::RecordId(id()))),
             call(engine.extend(proto::ExtendRequest { token: token(), ..<_>::default() }, context)),
             call(self.commit(token(), Vec::new())),
-            call(
-                engine.release(proto::ReleaseRequest { token: token(), no_effect: true }, context),
-            ),
+            call(engine.release(
+                proto::ReleaseRequest { token: token(), no_effect: true, reason: String::new() },
+                context,
+            )),
             call(engine.resolve(resolve, context)),
             call(engine.redact(proto::RedactRequest { record_id: id() }, context)),
         ]

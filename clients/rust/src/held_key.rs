@@ -50,7 +50,11 @@ impl HeldKey {
     }
 
     pub async fn release(self, no_effect: bool) -> Result<(), Status> {
-        let request = ReleaseRequest { token: self.attempt.reservation().token.clone(), no_effect };
+        let request = ReleaseRequest {
+            token: self.attempt.reservation().token.clone(),
+            no_effect,
+            reason: String::new(),
+        };
         self.finish(request, |mut ledger, call| async move { ledger.release(call).await }).await
     }
 

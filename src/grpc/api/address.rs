@@ -40,6 +40,7 @@ addressed! {
     ListRecordsRequest by name(namespace),
     ResolveRequest by record_id(record_id),
     RedactRequest by record_id(record_id),
+    ForgetRequest by record_id(record_id),
     SetOverrideRequest by name(namespace),
     ListOverridesRequest by name(namespace),
     ListClaimsRequest by name(namespace),

@@ -49,6 +49,12 @@ impl Admin for Api {
         audit.close(self.answer("Redact", request, Engine::redact).await)
     }
 
+    async fn forget(&self, request: Request<ForgetRequest>) -> Reply<ForgetResponse> {
+        let record_id = request.get_ref().record_id.clone();
+        let audit = self.audit(&request, Change::Forget { record_id })?;
+        audit.close(self.answer("Forget", request, Engine::forget).await)
+    }
+
     async fn set_override(
         &self,
         request: Request<SetOverrideRequest>,
@@ -77,6 +83,7 @@ impl Api {
 enum Change {
     Resolve { record_id: String, attempt: u32, verdict: &'static str },
     Redact { record_id: String },
+    Forget { record_id: String },
     SetOverride { rule: String, subject: String, max: Option<u64> },
 }
 
@@ -110,6 +117,9 @@ impl Drop for Audit {
             }
             Change::Redact { record_id } => {
                 tracing::info!(target: "audit", client, namespace, record_id, result, "Redact");
+            }
+            Change::Forget { record_id } => {
+                tracing::info!(target: "audit", client, namespace, record_id, result, "Forget");
             }
             Change::SetOverride { rule, subject, max } => {
                 tracing::info!(target: "audit", client, namespace, rule, subject, max, result, "SetOverride");

@@ -115,7 +115,7 @@ macro_rules! plain_answers {
 }
 
 plain_answers!(CommitResponse, GetResponse, ExtendResponse, ReleaseResponse);
-plain_answers!(ListRecordsResponse, ResolveResponse, RedactResponse);
+plain_answers!(ListRecordsResponse, ResolveResponse, RedactResponse, ForgetResponse);
 plain_answers!(SetOverrideResponse, ListOverridesResponse, ListClaimsResponse);
 
 impl Observed for Replied<proto::ReserveResponse> {

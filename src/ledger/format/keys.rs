@@ -88,6 +88,11 @@ impl Family {
         NamespaceId(*self.0.first_chunk().expect("40 bytes"))
     }
 
+    /// The hash of the namespace, the scope and the key together.
+    pub fn key_hash(&self) -> &[u8] {
+        &self.0[24..]
+    }
+
     pub fn prefix(self) -> Bytes {
         join(&[RECORD, &self.0])
     }

@@ -80,6 +80,19 @@ pub struct Record {
     /// When the sweeper first found it abandoned.
     #[prost(uint64, optional, tag = "24")]
     pub abandoned_tick: Option<u64>,
+    /// The part of the key id that names the endpoint. Release 0.1.0 does not write it.
+    #[prost(fixed64, optional, tag = "25")]
+    pub endpoint_id: Option<u64>,
+    /// What the latest attempt said when it released the key.
+    #[prost(string, tag = "26")]
+    pub release_reason: String,
+}
+
+impl Record {
+    /// The path as it was sent, and what it stood for when the record was made.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        [self.path.as_str()].into_iter().chain(self.alias.as_deref())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -89,7 +102,8 @@ pub enum Comparison {
     Nothing = 2,
 }
 
-/// Each part is the digest of its bytes, followed by that of its content if the two differ.
+/// `body` and `query` each hold the digest of that part's bytes, followed by the digest of its
+/// content if the two differ.
 #[derive(Clone, PartialEq, Message)]
 pub struct Fingerprint {
     #[prost(enumeration = "Comparison", tag = "1")]
@@ -98,6 +112,12 @@ pub struct Fingerprint {
     pub body: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
     pub query: Bytes,
+    /// The digest of the body's content without the fields that the policy ignored, or empty.
+    #[prost(bytes = "bytes", tag = "4")]
+    pub pruned_body: Bytes,
+    /// The same for the query.
+    #[prost(bytes = "bytes", tag = "5")]
+    pub pruned_query: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]

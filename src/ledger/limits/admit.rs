@@ -1,5 +1,7 @@
 //! Admit: the rate limits alone.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::meters::{Limits, Reach};
@@ -8,13 +10,13 @@ use crate::{
         Decision, Draft, Error, Namespaces, Stop,
         request::{Endpoint, check},
     },
-    policy::ErrorFormat,
+    policy::Namespace,
     proto,
 };
 
 pub struct Admit {
     limits: Limits,
-    format: ErrorFormat,
+    namespace: Arc<Namespace>,
 }
 
 pub struct Admitted {
@@ -32,9 +34,10 @@ impl Admit {
         check::path("path", path)?;
         check::attributes("attributes", attributes)?;
         let (endpoint, _) = Endpoint::of(namespace, method, path);
-        let limits = Limits::matching(namespace, &endpoint, scope, attributes, *cost)?;
+        let limits =
+            Limits::matching(namespace, &endpoint.target(namespace), scope, attributes, *cost)?;
         check::at_most("path", limits.count(), check::MAX_RULES, "matching rules")?;
-        Ok(Self { limits, format: namespace.errors.format })
+        Ok(Self { limits, namespace: namespace.clone() })
     }
 }
 
@@ -49,7 +52,8 @@ impl Decision for Admit {
         let mut meters = self.limits.read(draft)?;
         let mut response = proto::AdmitResponse::default();
         if let Some(refusal) = meters.refusal(Reach::Work) {
-            (response.refusal, response.response) = refusal.render(self.format, meters.headers());
+            (response.refusal, response.response) =
+                refusal.render(&self.namespace.errors, meters.headers());
         } else {
             meters.charge(draft, Reach::Work)?;
             response.admitted = true;

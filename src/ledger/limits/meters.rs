@@ -11,12 +11,9 @@ use crate::{
         format::{keys::Subject, stored},
         proto_duration,
         refusal::Refusal,
-        request::{
-            Endpoint,
-            check::{self, Attributes},
-        },
+        request::check::{self, Attributes},
     },
-    policy::{Counts, Limit, Namespace, SCOPE},
+    policy::{Counts, Limit, Namespace, SCOPE, Target},
     proto,
 };
 
@@ -28,13 +25,12 @@ pub struct Limits {
 impl Limits {
     pub fn matching(
         namespace: &Namespace,
-        endpoint: &Endpoint,
+        target: &Target,
         scope: &str,
         attributes: &Attributes,
         cost: Option<u64>,
     ) -> Result<Self, Error> {
-        let applies =
-            |limit: &&Arc<Limit>| limit.applies(&endpoint.method, endpoint.route(), attributes);
+        let applies = |limit: &&Arc<Limit>| limit.applies(target, attributes);
         let with_subject = |limit: &Arc<Limit>| {
             let values = limit.per.iter().map(|name| match name.as_str() {
                 SCOPE if scope.is_empty() => Err(check::missing("scope")),

@@ -1,5 +1,7 @@
 //! The claims of one call, taken and given back all or nothing; UpdateClaims; and ListClaims.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::holdings::{Holdings, Share, Taker, ends};
@@ -10,7 +12,7 @@ use crate::{
         refusal::Refusal,
         request::check::{self, Attributes},
     },
-    policy::{ErrorFormat, Namespace, Quota},
+    policy::{Namespace, Quota},
     proto,
     store::Entry,
 };
@@ -119,7 +121,7 @@ impl Claims {
 
 pub struct UpdateClaims {
     claims: Claims,
-    format: ErrorFormat,
+    namespace: Arc<Namespace>,
 }
 
 impl UpdateClaims {
@@ -144,7 +146,7 @@ impl UpdateClaims {
                 .iter()
                 .any(|(other, taken)| other == share && taken.resource == given.resource)
         });
-        Ok(Self { claims, format: namespace.errors.format })
+        Ok(Self { claims, namespace: namespace.clone() })
     }
 }
 
@@ -165,9 +167,8 @@ impl Decision for UpdateClaims {
             Ok(_) => (None, None),
             // A refusal says that nothing was taken, which a write in doubt may make untrue.
             Err(_) if draft.moment.in_doubt => return Err(Error::StoreUnavailable.into()),
-            Err(quota) => {
-                Refusal::by_rule(&quota.name, &quota.wording).render(self.format, Vec::new())
-            }
+            Err(quota) => Refusal::by_rule(&quota.name, &quota.wording)
+                .render(&self.namespace.errors, Vec::new()),
         };
         Ok(proto::UpdateClaimsResponse { applied: refusal.is_none(), response, refusal, usage })
     }

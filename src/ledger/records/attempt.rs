@@ -16,6 +16,9 @@ use crate::{
     proto,
 };
 
+/// A longer reason is cut, since to refuse the Release for it would leave the key held.
+const MAX_REASON_BYTES: usize = 256;
+
 /// The token's record, unless another attempt or an operator has taken it over.
 fn own_record(draft: &mut Draft, token: &Token) -> Result<Record, Error> {
     let record = Record::at(draft, token.address)?;
@@ -122,11 +125,14 @@ impl Decision for Extend {
 pub struct Release {
     token: Token,
     no_effect: bool,
+    reason: String,
 }
 
 impl Release {
     pub fn new(request: &proto::ReleaseRequest) -> Result<Self, Error> {
-        Ok(Self { token: Token::parse(&request.token)?, no_effect: request.no_effect })
+        let proto::ReleaseRequest { token, no_effect, reason } = request;
+        let reason = reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned();
+        Ok(Self { token: Token::parse(token)?, no_effect: *no_effect, reason })
     }
 }
 
@@ -144,7 +150,7 @@ impl Decision for Release {
             self.no_effect && record.stored.attempt == 1 && record.stored.checkpoint.is_none();
         match record.stage() {
             Stage::Begun if nothing_happened => record.free(draft)?,
-            Stage::Begun => record.abandon(draft),
+            Stage::Begun => record.abandon(draft, &self.reason),
             Stage::Committed => return Err(Error::AlreadyCommitted.into()),
             Stage::Released | Stage::Freed => {}
         }

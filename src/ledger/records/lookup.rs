@@ -1,4 +1,4 @@
-//! Reading records: Get, and the filters of ListRecords.
+//! Get, which reads one record.
 
 use std::sync::Arc;
 
@@ -7,16 +7,12 @@ use bytes::Bytes;
 use super::record::Record;
 use crate::{
     ledger::{
-        Decision, Draft, Error, Keyring, Namespaces, RecordId, Saved, Stop,
-        format::{
-            keys::{self, Family},
-            stored::Stage,
-        },
+        Decision, Draft, Error, Namespaces, RecordId, Saved, Stop,
+        format::{keys::Family, stored::Stage},
         request::{Endpoint, check},
     },
-    policy::{KeyPer, Namespace},
-    proto::{self, State, get_request},
-    store::Entry,
+    policy::Namespace,
+    proto::{self, get_request},
 };
 
 pub struct Get {
@@ -56,15 +52,15 @@ impl Get {
     }
 
     fn choose(&self, mut records: Vec<Record>) -> Result<Record, Error> {
-        // Of two that an alias has joined, Reserve too prefers the committed one.
+        // An alias can put two records on one endpoint. Like Reserve, prefer the committed one.
         records.sort_by_key(|record| record.stage() != Stage::Committed);
         let position = |is_wanted: &dyn Fn(&Record) -> bool| records.iter().position(is_wanted);
         let index = match (&self.wanted, &self.namespace) {
             (Wanted::Id(id), _) => position(&|record| record.stored.serial == id.serial),
-            (Wanted::Endpoint(endpoint), Some(namespace)) => {
-                position(&|record| endpoint.matches(namespace, &record.stored))
-                    .or_else(|| position(&|_| namespace.key.per == KeyPer::Scope))
-            }
+            (Wanted::Endpoint(endpoint), Some(namespace)) => position(&|record| {
+                endpoint.matches(namespace, &record.stored)
+            })
+            .or_else(|| position(&|record| endpoint.shares_key_with(namespace, &record.stored))),
             _ if records.len() <= 1 => position(&|_| true),
             _ => {
                 let event = position(&|record| record.address == self.family.address("", ""));
@@ -89,60 +85,5 @@ impl Decision for Get {
         let record = self.choose(records)?.pinned(draft);
         let state = record.state(draft)?;
         Ok((record.describe(self.namespace.as_deref(), state), record.saved_response()))
-    }
-}
-
-pub struct RecordsListing {
-    namespace: Arc<Namespace>,
-    pub prefix: Bytes,
-    /// A key without a scope, which no prefix can select.
-    key: Option<String>,
-    state: Option<State>,
-}
-
-/// A listed record whose state may depend on markers.
-pub struct Listed(Record);
-
-impl Listed {
-    pub fn markers(&self) -> impl Iterator<Item = Bytes> + use<> {
-        self.0.hold_leases().into_iter().map(keys::marker)
-    }
-}
-
-impl RecordsListing {
-    pub fn new(
-        namespaces: &Namespaces,
-        request: &proto::ListRecordsRequest,
-    ) -> Result<Self, Error> {
-        let (id, namespace) = namespaces.named(&request.namespace)?;
-        check::text("scope", &request.scope)?;
-        let state =
-            State::try_from(request.state).map_err(|_| Error::bad("state", "is not a State"))?;
-        let (prefix, key) = match (request.scope.as_str(), request.key.as_str()) {
-            ("", "") => (id.records(), None),
-            ("", key) => (id.records(), Some(key.to_owned())),
-            (scope, "") => (id.records_of_scope(scope), None),
-            (scope, key) => (Family::of(id, scope, key).prefix(), None),
-        };
-        let state = Some(state).filter(|state| *state != State::Unspecified);
-        Ok(Self { namespace: namespace.clone(), prefix, key, state })
-    }
-
-    /// Whether some records under the prefix are passed over.
-    pub fn filters(&self) -> bool {
-        self.key.is_some() || self.state.is_some()
-    }
-
-    pub fn read(&self, keyring: &Keyring, entry: &Entry) -> Result<Listed, Error> {
-        Record::decode(keyring, entry).map(Listed)
-    }
-
-    /// `None` if the filters pass it over.
-    pub fn describe(&self, Listed(record): &Listed, is_held: bool) -> Option<proto::Record> {
-        let state = record.state_if(is_held);
-        let is_wanted = record.stage() != Stage::Freed
-            && self.key.as_ref().is_none_or(|key| *key == record.stored.key)
-            && self.state.is_none_or(|wanted| wanted == state);
-        is_wanted.then(|| record.describe(Some(&self.namespace), state))
     }
 }

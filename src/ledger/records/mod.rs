@@ -1,18 +1,21 @@
 //! Records: what is known of each idempotency key, from its Reserve to its end.
 
 mod attempt;
+mod identity;
+mod listing;
 mod lookup;
+mod operator;
 mod record;
 mod reserve;
-mod resolve;
 mod response;
 mod sweep;
 
 pub use self::{
     attempt::{Commit, Extend, Release},
-    lookup::{Get, RecordsListing},
+    listing::RecordsListing,
+    lookup::Get,
+    operator::{Forget, Redact, Resolve},
     reserve::{Reserve, Reserved, Try},
-    resolve::{Redact, Resolve},
     response::Saved,
     sweep::{Sweep, Ticks},
 };

@@ -4,21 +4,21 @@ use std::{mem, time::Duration};
 
 use bytes::Bytes;
 
-use super::response;
+use super::{identity, response};
 use crate::{
     ledger::{
         Draft, Error, Keyring, Nonce, RecordId, Saved, Stop, TOMBSTONE_LIFE, Token,
         draft::UNWRITTEN,
         format::{
             codec::DAMAGED,
-            keys::{Address, Family},
+            keys::{Address, Family, hash},
             stored::{self, Comparison, Stage},
         },
         millis, proto_duration, proto_time,
         quotas::give_back_created,
     },
     policy::Namespace,
-    proto::{self, State},
+    proto::{self, AbandonCause, State},
     store::{Entry, LeaseId, Revision},
 };
 
@@ -83,6 +83,10 @@ impl Record {
         RecordId { family: self.address.family, serial: self.stored.serial }
     }
 
+    pub fn key_id(&self, namespace: Option<&Namespace>) -> String {
+        identity::key_id(namespace, self.address.family, &self.stored)
+    }
+
     pub fn stage(&self) -> Stage {
         self.stored.stage()
     }
@@ -103,11 +107,28 @@ impl Record {
         Ok(self.state_if(is_held))
     }
 
+    pub fn position_of_held(draft: &mut Draft, records: &[Self]) -> Result<Option<usize>, Stop> {
+        for (position, record) in records.iter().enumerate() {
+            if record.state(draft)? == State::InProgress {
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
+    }
+
     pub fn state_if(&self, is_held: bool) -> State {
         match self.stage() {
             Stage::Committed => State::Committed,
             Stage::Begun if is_held => State::InProgress,
             _ => State::Abandoned,
+        }
+    }
+
+    pub fn abandon_cause(&self, state: State) -> AbandonCause {
+        match (state, self.stage()) {
+            (State::Abandoned, Stage::Released) => AbandonCause::Released,
+            (State::Abandoned, _) => AbandonCause::HoldLapsed,
+            _ => AbandonCause::Unspecified,
         }
     }
 
@@ -122,6 +143,7 @@ impl Record {
         stored.fence = UNWRITTEN;
         stored.holds.clear();
         stored.hold_expire_time = 0;
+        stored.release_reason.clear();
     }
 
     /// Saves the record, held for at least `length` from now and no less than it was.
@@ -164,22 +186,38 @@ impl Record {
             checkpoint: None,
             abandoned_retention_millis: 0,
             abandoned_tick: None,
+            release_reason: String::new(),
             ..mem::take(&mut self.stored)
         };
         self.save(draft, lease);
         Ok(())
     }
 
-    pub fn abandon(&mut self, draft: &mut Draft) {
+    pub fn abandon(&mut self, draft: &mut Draft, reason: &str) {
+        reason.clone_into(&mut self.stored.release_reason);
         self.stored.set_stage(Stage::Released);
         self.stored.holds.clear();
         self.stored.hold_expire_time = self.stored.hold_expire_time.min(draft.moment.now);
         self.save(draft, None);
     }
 
-    /// Leaves a tombstone, so that a delayed write cannot bring the attempt back.
+    /// Keeps an attempt whose hold has lapsed from coming back. The record stays abandoned.
+    pub fn fence_out(mut self, draft: &mut Draft) {
+        if self.stage() == Stage::Begun {
+            self.stored.nonce = hash::<16>([&self.stored.nonce]).to_vec().into();
+            self.stored.attempt_id.clear();
+            self.save(draft, None);
+        }
+    }
+
+    /// Frees the key of work that had no effect, and so gives its claims back.
     pub fn free(&mut self, draft: &mut Draft) -> Result<(), Stop> {
         self.give_back_claims(draft)?;
+        self.bury(draft)
+    }
+
+    /// Replaces the record with a tombstone, so that a delayed write cannot bring it back.
+    pub fn bury(&mut self, draft: &mut Draft) -> Result<(), Stop> {
         let lease = draft.retention(TOMBSTONE_LIFE)?;
         let stored::Record { serial, nonce, .. } = mem::take(&mut self.stored);
         self.stored =
@@ -200,9 +238,18 @@ impl Record {
         Some(Saved { id: self.id(), response: self.stored.response.clone()? })
     }
 
+    /// For a call that only applies to a committed record.
+    pub fn committed_response(&self) -> Result<Saved, Error> {
+        self.saved_response().ok_or_else(|| match self.stage() {
+            Stage::Freed => Error::NoRecord,
+            _ => Error::WrongState("the record is not committed".to_owned()),
+        })
+    }
+
     /// Its fence is [`UNWRITTEN`] until the engine knows the revision.
-    pub fn reservation(&self, hold: Duration) -> proto::Reservation {
+    pub fn reservation(&self, namespace: Option<&Namespace>, hold: Duration) -> proto::Reservation {
         let nonce = self.stored.nonce[..].try_into().expect("checked when decoded");
+        let recorded_retention = Duration::from_millis(self.stored.retention_millis);
         proto::Reservation {
             token: Token { address: self.address, nonce }.text(),
             attempt: self.stored.attempt,
@@ -211,6 +258,11 @@ impl Record {
             checkpoint: self.stored.checkpoint.clone(),
             claims: self.claims(),
             record_id: self.id().text(),
+            key_id: self.key_id(namespace),
+            fingerprint: identity::fingerprint(namespace, self.address.family, &self.stored),
+            retention: Some(proto_duration(
+                namespace.map_or(recorded_retention, |namespace| namespace.retention),
+            )),
         }
     }
 
@@ -249,6 +301,10 @@ impl Record {
             trace_id: hex::encode(stored.trace.get(..16).unwrap_or_default()),
             attempt_time: Some(proto_time(stored.attempt_time.unwrap_or(stored.create_time))),
             hold_expire_time: (!is_committed).then(|| proto_time(stored.hold_expire_time)),
+            key_id: self.key_id(namespace),
+            fingerprint: identity::fingerprint(namespace, self.address.family, stored),
+            abandon_cause: self.abandon_cause(state).into(),
+            release_reason: stored.release_reason.clone(),
         }
     }
 

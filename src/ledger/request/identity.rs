@@ -1,58 +1,47 @@
-//! Whether a request is the one that a record was made for: its endpoint and its fingerprint.
+//! Whether a request has the same query and body as the one that a record was made for.
 
 use bytes::Bytes;
 
-use super::fingerprint::Part;
+use super::fingerprint::{self, Content, Digest, Json, Part};
 use crate::{
     ledger::format::stored::{self, Comparison},
     policy::{FingerprintMode, Namespace},
+    proto::{self, payload},
 };
 
-pub struct Endpoint {
-    pub method: String,
-    /// As it was sent.
-    pub path: String,
-    /// After today's aliases, if they change it.
-    pub alias: Option<String>,
-}
+const DIGEST_BYTES: usize = size_of::<Digest>();
 
-impl Endpoint {
-    /// Splits off the query, and returns it too.
-    pub fn of<'a>(namespace: &Namespace, method: &str, target: &'a str) -> (Self, &'a str) {
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let alias = Some(namespace.alias(path)).filter(|alias| alias != path).map(String::from);
-        (Self { method: method.to_ascii_uppercase(), path: path.to_owned(), alias }, query)
-    }
-
-    pub fn route(&self) -> &str {
-        self.alias.as_deref().unwrap_or(&self.path)
-    }
-
-    /// Tries the aliases of the record's day and today's, so that no change of them hides it.
-    pub fn matches(&self, namespace: &Namespace, record: &stored::Record) -> bool {
-        let mut paths = [&record.path].into_iter().chain(&record.alias);
-        self.method == record.method && paths.any(|path| namespace.alias(path) == self.route())
-    }
-}
-
-/// Holds both readings of each part whatever the mode, since a record that it meets may have
-/// been made under another.
+/// A request's fingerprint. It has the digests that every mode needs, because the record that the
+/// request meets may have been made under another mode.
 pub struct Fingerprint(stored::Fingerprint);
 
-const DIGEST_BYTES: usize = 16;
-
 impl Fingerprint {
-    pub fn new(mode: FingerprintMode, query: Option<Part>, body: Part) -> Self {
-        let comparison = match mode {
+    /// Also says whether the payload is JSON, which the same parse finds out.
+    pub fn of(namespace: &Namespace, query: &str, payload: &proto::Payload) -> (Self, Json) {
+        let comparison = match namespace.fingerprint {
             FingerprintMode::Content => Comparison::Content,
             FingerprintMode::Bytes => Comparison::Bytes,
             FingerprintMode::None => Comparison::Nothing,
         };
-        let query = query.map(pack).unwrap_or_default();
-        Self(stored::Fingerprint { comparison: comparison.into(), body: pack(body), query })
+        let content = match &payload.content {
+            Some(payload::Content::Body(body)) => Content::Body(body),
+            Some(payload::Content::Digest(digest)) => Content::Digest(digest),
+            None => Content::Body(&[]),
+        };
+        let (content_type, ignored) = (&payload.content_type, &namespace.fingerprint_ignores);
+        let (body, json) = fingerprint::of_payload(content_type, content);
+        let to_bytes = |digest: Option<Digest>| digest.map(Vec::from).unwrap_or_default().into();
+        let fingerprint = stored::Fingerprint {
+            comparison: comparison.into(),
+            body: pack(body),
+            query: fingerprint::of_query(query).map(pack).unwrap_or_default(),
+            pruned_body: to_bytes(fingerprint::of_pruned_payload(content_type, content, ignored)),
+            pruned_query: to_bytes(fingerprint::of_pruned_query(query, ignored)),
+        };
+        (Self(fingerprint), json)
     }
 
-    /// Keeps only what its own mode compares.
+    /// Keeps only the digests that its own mode compares.
     pub fn to_stored(&self) -> stored::Fingerprint {
         let mut stored = self.0.clone();
         let kept = match stored.comparison() {
@@ -67,21 +56,28 @@ impl Fingerprint {
 
     /// The parts that differ, under the mode that the record was made with.
     pub fn differences(&self, recorded: &stored::Fingerprint) -> Vec<&'static str> {
-        let same = |ours: &[u8], theirs: &[u8]| {
-            let same_bytes = ours.first_chunk::<DIGEST_BYTES>() == theirs.first_chunk();
-            match recorded.comparison() {
-                Comparison::Content => {
-                    same_bytes || ours.last_chunk::<DIGEST_BYTES>() == theirs.last_chunk()
-                }
-                Comparison::Bytes => same_bytes,
-                Comparison::Nothing => true,
-            }
+        let compared = match recorded.comparison() {
+            Comparison::Content => 3,
+            Comparison::Bytes => 1,
+            Comparison::Nothing => return Vec::new(),
         };
-        [("query", &self.0.query, &recorded.query), ("body", &self.0.body, &recorded.body)]
-            .into_iter()
-            .filter_map(|(name, ours, theirs)| (!same(ours, theirs)).then_some(name))
+        let parts = ["query", "body"].into_iter().zip(digests(&self.0)).zip(digests(recorded));
+        parts
+            .filter(|((_, ours), theirs)| (0..compared).all(|kind| ours[kind] != theirs[kind]))
+            .map(|((name, _), _)| name)
             .collect()
     }
+}
+
+/// For the query and then the body, three digests: of the bytes, of the content, and of the content
+/// without its ignored fields. Where a digest was not stored, the one before it stands in.
+pub fn digests(fingerprint: &stored::Fingerprint) -> [[&[u8]; 3]; 2] {
+    let stored::Fingerprint { query, pruned_query, body, pruned_body, .. } = fingerprint;
+    [(query, pruned_query), (body, pruned_body)].map(|(packed, pruned)| {
+        let bytes = &packed[..packed.len().min(DIGEST_BYTES)];
+        let content = &packed[packed.len().saturating_sub(DIGEST_BYTES)..];
+        [bytes, content, if pruned.is_empty() { content } else { pruned }]
+    })
 }
 
 fn pack(Part { bytes, content }: Part) -> Bytes {

@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::attributes;
+use super::{attributes, is_exempt};
 use crate::policy::{Algorithm, Counts, FingerprintMode, KeyUnit, Policy};
 
 fn example(name: &str) -> Policy {
@@ -33,7 +33,7 @@ fn the_reference_s_rules_load() {
     let ceiling = &example.ceilings[0];
     assert_eq!((ceiling.attribute.as_str(), &ceiling.max), ("amount", &"2500".parse().unwrap()));
     assert_eq!(ceiling.when, attributes(&[("currency", "EUR")]));
-    assert!(ceiling.routes.matches("POST", "/transfers"));
+    assert!(ceiling.routes.may_match(&example.paths.target("POST", "/transfers")));
 }
 
 #[test]
@@ -45,23 +45,25 @@ fn stric_s_rules_load() {
     assert!(stric.errors.key_invalid.message.contains("8 to 64 characters"));
     assert_eq!(stric.errors.conflict.code, "IDEMPOTENCY_CONFLICT");
     assert_eq!(stric.errors.in_progress.status, 503);
-    assert!(stric.exempt.matches("DELETE", "/v1/keys/1"));
-    assert!(!stric.exempt.matches("POST", "/v1/keys"));
+    assert!(is_exempt(stric, "DELETE", "/v1/keys/1"));
+    assert!(!is_exempt(stric, "POST", "/v1/keys"));
 }
 
 #[test]
 fn invoise_s_rules_load_in_file_order() {
     let policy = example("invoise.toml");
     let invoise = policy.namespace("invoise").unwrap();
-    assert_eq!(invoise.alias("/projects/7/invoices"), "/shops/7/invoices");
-    assert!(invoise.exempt.matches("POST", "/auth/email/challenge"));
+    assert_eq!(invoise.paths.alias("/projects/7/invoices"), "/shops/7/invoices");
+    assert!(is_exempt(invoise, "POST", "/auth/email/challenge"));
     assert_eq!(invoise.errors.conflict.message, "idempotency_conflict");
 
     let applying = |method| {
         invoise
             .limits
             .iter()
-            .filter(|limit| limit.applies(method, "/shops", &attributes(&[])))
+            .filter(|limit| {
+                limit.applies(&invoise.paths.target(method, "/shops"), &attributes(&[]))
+            })
             .count()
     };
     assert_eq!((applying("GET"), applying("POST")), (1, 2));

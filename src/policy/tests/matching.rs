@@ -1,4 +1,4 @@
-use super::{attributes, namespace};
+use super::{attributes, is_exempt, namespace};
 
 #[test]
 fn routes_match_whole_segments() {
@@ -17,7 +17,7 @@ fn routes_match_whole_segments() {
         ("POST /a", "POST", "/a/", false),
         ("POST /a", "POST", "/a/b", false),
         ("POST /a/b", "POST", "/a", false),
-        ("* /a/{id}/b", "PUT", "/a/é%2F1/b", true),
+        ("* /a/{id}/b", "PUT", "/a/é%201/b", true),
         ("* /a/{id}/b", "PUT", "/a//b", false),
         ("* /a/{id}/b", "PUT", "/a/1/2/b", false),
         ("* /a/{*rest}", "PUT", "/a/1", true),
@@ -29,7 +29,7 @@ fn routes_match_whole_segments() {
         ("* /v{n}/{id}:cancel", "POST", "/v1/7:refund", false),
         ("* /pay.v1.Payments/{method}", "", "/pay.v1.Payments/Create", true),
     ] {
-        let matches = namespace(&format!("exempt = [{route:?}]")).exempt.matches(method, path);
+        let matches = is_exempt(&namespace(&format!("exempt = [{route:?}]")), method, path);
         assert_eq!(matches, expected, "{route} against {method} {path}");
     }
 }
@@ -37,9 +37,9 @@ fn routes_match_whole_segments() {
 #[test]
 fn routes_in_one_list_may_overlap() {
     let routes = r#"exempt = ["PUT /a/{x}", "PUT /a/{y}", "* /a/{*rest}", "PUT /{z}/b"]"#;
-    let exempt = &namespace(routes).exempt;
-    assert!(["/a/b", "/a/b/c", "/c/b"].iter().all(|path| exempt.matches("PUT", path)));
-    assert!(!exempt.matches("PUT", "/c/c"));
+    let namespace = namespace(routes);
+    assert!(["/a/b", "/a/b/c", "/c/b"].iter().all(|path| is_exempt(&namespace, "PUT", path)));
+    assert!(!is_exempt(&namespace, "PUT", "/c/c"));
 }
 
 #[test]
@@ -62,14 +62,17 @@ fn the_longest_alias_of_whole_leading_segments_applies() {
         ("/x/old", "/x/old"),
         ("", ""),
     ] {
-        assert_eq!(namespace.alias(path), expected);
+        assert_eq!(namespace.paths.alias(path), expected);
     }
 }
 
 #[test]
 fn an_ambiguous_path_is_settled_by_its_own_alias() {
     let namespace = namespace(r#"aliases = { "/a" = "/b", "/b/x" = "/c", "/a/x" = "/c" }"#);
-    assert_eq!([namespace.alias("/a/x/1"), namespace.alias("/b/x/1")], ["/c/1", "/c/1"]);
+    assert_eq!(
+        [namespace.paths.alias("/a/x/1"), namespace.paths.alias("/b/x/1")],
+        ["/c/1", "/c/1"]
+    );
 }
 
 #[test]
@@ -79,7 +82,7 @@ fn a_route_under_an_old_name_covers_both_names() {
         aliases = { "/old" = "/new" }"#,
     );
     for path in ["/old/1", "/new/1"] {
-        assert!(namespace.exempt.matches("POST", &namespace.alias(path)));
+        assert!(is_exempt(&namespace, "POST", path));
     }
 }
 
@@ -95,12 +98,17 @@ fn a_limit_applies_on_its_routes_less_exceptions_when_attributes_agree() {
         when = { plan = "free", region = "eu" }"#,
     );
     let [all, some] = &namespace.limits[..] else { panic!("two limits") };
-    assert!(all.applies("", "", &attributes(&[])));
+    assert!(all.applies(&namespace.paths.target("", ""), &attributes(&[])));
 
     let agreeing = attributes(&[("plan", "free"), ("region", "eu"), ("other", "x")]);
-    assert!(some.applies("POST", "/a/1", &agreeing));
-    assert!(!some.applies("GET", "/a/1", &agreeing));
-    assert!(!some.applies("POST", "/b/1", &agreeing));
-    assert!(!some.applies("POST", "/a/1", &attributes(&[("plan", "paid"), ("region", "eu")])));
-    assert!(!some.applies("POST", "/a/1", &attributes(&[("plan", "free")])));
+    assert!(some.applies(&namespace.paths.target("POST", "/a/1"), &agreeing));
+    assert!(!some.applies(&namespace.paths.target("GET", "/a/1"), &agreeing));
+    assert!(!some.applies(&namespace.paths.target("POST", "/b/1"), &agreeing));
+    assert!(!some.applies(
+        &namespace.paths.target("POST", "/a/1"),
+        &attributes(&[("plan", "paid"), ("region", "eu")])
+    ));
+    assert!(
+        !some.applies(&namespace.paths.target("POST", "/a/1"), &attributes(&[("plan", "free")]))
+    );
 }

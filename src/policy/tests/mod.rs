@@ -5,6 +5,7 @@ mod files;
 mod matching;
 mod mistakes;
 mod settings;
+mod spellings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,6 +15,10 @@ use super::{Namespace, Policy};
 /// The namespace that `settings` make, under `[namespace.n]`.
 fn namespace(settings: &str) -> Arc<Namespace> {
     policy(settings).namespace("n").unwrap().clone()
+}
+
+fn is_exempt(namespace: &Namespace, method: &str, path: &str) -> bool {
+    namespace.exempt.surely_match(&namespace.paths.target(method, path))
 }
 
 fn policy(settings: &str) -> Policy {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::{namespace, policy};
+use super::{is_exempt, namespace, policy};
 use crate::policy::{Algorithm, Counts, ErrorFormat, FingerprintMode, KeyPer, Policy, Wording};
 
 #[test]
@@ -24,7 +24,7 @@ fn every_namespace_setting_can_be_changed() {
     assert_eq!((changed.hold.as_secs(), changed.wait.as_millis()), (3_600, 1_500));
     assert!(changed.resume && changed.require_json && !changed.key.required);
     assert_eq!((changed.fingerprint, changed.max_response_bytes), (FingerprintMode::Bytes, 1024));
-    assert!(!changed.exempt.matches("GET", "/"));
+    assert!(!is_exempt(&changed, "GET", "/"));
     assert_eq!(changed.replay_header, "X-Replay");
     assert_eq!((changed.key.per, changed.errors.format), (KeyPer::Scope, ErrorFormat::Problem));
     assert!(changed.errors.key_invalid.message.contains("exactly 36 bytes"));

@@ -56,7 +56,11 @@ impl Wire {
                 engine.extend(request, context).await.map(|_| Reply::Done)
             }
             Request::Release { by, no_effect } => {
-                let request = proto::ReleaseRequest { token: self.token(by), no_effect };
+                let request = proto::ReleaseRequest {
+                    token: self.token(by),
+                    no_effect,
+                    reason: String::new(),
+                };
                 engine.release(request, context).await.map(|_| Reply::Done)
             }
             Request::Admit { cost } => {

@@ -47,7 +47,14 @@ async fn items_are_answered_in_order_and_fail_alone(store: Store) {
         (commit("not a token"), "InvalidArgument BadRequest"),
         (Call::Extend(saving(&b.token, 1, "charged")), "extended"),
         (commit(&lost.token), "FailedPrecondition ReservationLost"),
-        (Call::Release(ReleaseRequest { token: c.token, no_effect: true }), "released"),
+        (
+            Call::Release(ReleaseRequest {
+                token: c.token,
+                no_effect: true,
+                reason: String::new(),
+            }),
+            "released",
+        ),
         (Call::Reserve(request("x").namespace("other")), "InvalidArgument UnknownNamespace"),
         (Call::Reserve(request("")), "Invalid"),
     ]

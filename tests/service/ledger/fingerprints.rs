@@ -135,3 +135,26 @@ async fn a_conflict_says_what_differs(store: Store) {
     let same = request("k").label("order", "18").attribute("plan", "free").costing(2);
     assert_eq!(replayed(&semel.reserve(&same).await), "paid");
 }
+
+#[tokio::test]
+async fn ignored_fields_may_differ_and_no_change_of_the_list_runs_a_key_again() {
+    let semel = Cluster::start(Store::Embedded, 1, PLAIN).await;
+    let delivery = |key, amount: u8, pending: u8| {
+        let body = format!(r#"{{"amount":{amount},"pending":{pending}}}"#);
+        request(key).route(&format!("POST /hooks?at={pending}")).json(&body)
+    };
+    semel.complete(&delivery("before", 5, 2), response("")).await;
+
+    change_policy(&semel, "namespace.default.fingerprint_ignores = ['/pending', 'query:at']").await;
+    semel.complete(&delivery("during", 5, 2), response("")).await;
+    assert_eq!(semel.outcome(&delivery("during", 5, 1)).await, Replayed);
+    let other = semel.reserve(&delivery("during", 6, 1)).await;
+    assert_eq!(other.refusal.unwrap().differs, ["body"]);
+    assert_eq!(semel.outcome(&delivery("before", 5, 2)).await, Replayed);
+    assert_eq!(semel.outcome(&delivery("before", 5, 1)).await, Conflict);
+
+    change_policy(&semel, PLAIN).await;
+    let reordered = delivery("during", 5, 2).json(r#"{"pending":2,"amount":5}"#);
+    assert_eq!(semel.outcome(&reordered).await, Replayed);
+    assert_eq!(semel.outcome(&delivery("during", 5, 1)).await, Conflict);
+}

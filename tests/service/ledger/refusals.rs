@@ -120,3 +120,36 @@ async fn a_policy_words_each_refusal(store: Store) {
         assert_eq!(body, json!({"error": {"code": error, "message": message}}));
     }
 }
+
+#[tokio::test]
+async fn a_refusal_has_the_policy_s_problem_type_and_says_whether_to_retry() {
+    let policy = "[namespace.default]
+        hold = '10m'
+        errors = { format = 'problem', type = 'urn:all', retry_header = 'X-Should-Retry' }
+        limit.once = { max = 1, window = '1h', routes = ['PUT *'], type = 'urn:limit' }
+        quota.seats = { max = 0 }";
+    let semel = Cluster::start(Store::Embedded, 1, policy).await;
+    semel.acquire(&request("held")).await;
+    semel.acquire(&request("first").route("PUT /")).await;
+    semel.abandon(&request("lost")).await;
+    for (call, problem_type, should_retry) in [
+        (request("held"), "urn:all", "true"),
+        (request("held").json("[]"), "urn:all", "false"),
+        (request("lost"), "urn:all", "false"),
+        (request(""), "urn:all", "false"),
+        (request("seat").claiming(claim("seats", "a")), "urn:all", "false"),
+        (request("second").route("PUT /"), "urn:limit", "true"),
+        (request("costly").route("PUT /").costing(2), "urn:limit", "false"),
+    ] {
+        let response = semel.reserve(&call).await.response;
+        assert_eq!(response_header(&response, "X-Should-Retry").unwrap(), should_retry, "{call:?}");
+        let body: serde_json::Value = serde_json::from_slice(&response.unwrap().body).unwrap();
+        assert_eq!(body["type"], problem_type);
+    }
+    let limited = semel.admit(&AdmitRequest { method: "PUT".into(), ..admit() }).await;
+    assert_eq!(response_header(&limited.response, "X-Should-Retry").unwrap(), "true");
+
+    semel.complete(&request("done"), response("paid")).await;
+    let replay = semel.reserve(&request("done")).await;
+    assert_eq!(response_header(&replay.response, "X-Should-Retry"), None);
+}

@@ -66,3 +66,24 @@ async fn a_repeated_release_changes_nothing(store: Store) {
         assert_eq!(semel.state(&request(key)).await, State::InProgress);
     }
 }
+
+#[tokio::test]
+async fn a_record_says_why_its_latest_attempt_was_abandoned() {
+    let semel = Cluster::start(Store::Embedded, 1, PLAIN).await;
+    let why = async || {
+        let record = semel.get(&request("k")).await.unwrap();
+        (record.abandon_cause(), record.release_reason)
+    };
+    let token = semel.acquire(&request("k")).await.token;
+    for reason in ["€".repeat(100), "a repeat changes nothing".into()] {
+        let call = ReleaseRequest { token: token.clone(), no_effect: false, reason };
+        patiently(|| async { semel.ledger().release(call.clone()).await }).await.unwrap();
+        assert_eq!(why().await, (AbandonCause::Released, "€".repeat(85)));
+    }
+
+    let token = semel.acquire(&request("k").resuming().hold_seconds(1)).await.token;
+    semel.lapse(&request("k")).await;
+    assert_eq!(why().await, (AbandonCause::HoldLapsed, String::new()));
+    semel.commit(&token, response("paid")).await.unwrap();
+    assert_eq!(why().await, (AbandonCause::Unspecified, String::new()));
+}

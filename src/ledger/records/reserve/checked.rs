@@ -10,15 +10,16 @@ use crate::{
         format::keys::{Family, hash},
         limits::Limits,
         quotas::Claims,
+        records::identity,
         refusal::Refusal,
         request::{
             Endpoint, Fingerprint,
             check::{self, Attributes},
-            fingerprint::{self, Content, Json},
+            fingerprint::Json,
         },
     },
-    policy::{Ceiling, Decimal, KeyPer, KeyUnit, MAX_WAIT, Namespace, Wording},
-    proto::{self, payload},
+    policy::{Ceiling, Decimal, KeyUnit, MAX_WAIT, Namespace, Target, Wording},
+    proto,
 };
 
 pub struct Reserve {
@@ -41,6 +42,8 @@ pub struct Keyed {
     pub family: Family,
     pub key: String,
     pub endpoint: Endpoint,
+    /// The part of the key id that names the endpoint.
+    pub endpoint_id: u64,
     pub fingerprint: Fingerprint,
     pub nonce: Nonce,
     /// The record's serial, should the key be new.
@@ -72,8 +75,9 @@ impl Reserve {
         let wait = check::duration("wait", request.wait, Duration::ZERO..=MAX_WAIT)?;
 
         let (endpoint, query) = Endpoint::of(namespace, &key.method, &key.path);
-        let limits = Limits::matching(namespace, &endpoint, &key.scope, attributes, request.cost)?;
-        let ceilings = matching_ceilings(namespace, &endpoint, attributes)?;
+        let target = endpoint.target(namespace);
+        let limits = Limits::matching(namespace, &target, &key.scope, attributes, request.cost)?;
+        let ceilings = matching_ceilings(namespace, &target, attributes)?;
         check::at_most(
             "key.path",
             limits.count() + ceilings.len(),
@@ -84,28 +88,20 @@ impl Reserve {
             hex::encode(hash::<16>([&nonce[..], &[index as u8]]))
         })?;
 
-        let is_exempt = namespace.exempt.matches(&endpoint.method, endpoint.route())
+        let is_exempt = namespace.exempt.surely_match(&target)
             || (key.value.is_empty() && !namespace.key.required);
         let kind = if is_exempt {
             Kind::Exempt
         } else if let Some(wording) = fault_in_key(namespace, &key.value) {
             Kind::Invalid(wording.clone(), None)
         } else {
-            let payload = request.payload.unwrap_or_default();
-            let content = match &payload.content {
-                Some(payload::Content::Body(body)) => Content::Body(body),
-                Some(payload::Content::Digest(digest)) => Content::Digest(digest),
-                None => Content::Body(&[]),
-            };
-            let (body, json) = fingerprint::of_payload(&payload.content_type, content);
+            let (fingerprint, json) =
+                Fingerprint::of(namespace, query, &request.payload.unwrap_or_default());
             let attempt_id = Some(&request.attempt_id).filter(|id| !id.is_empty());
             let keyed = Box::new(Keyed {
                 family: Family::of(namespace_id, &key.scope, &key.value),
-                fingerprint: Fingerprint::new(
-                    namespace.fingerprint,
-                    fingerprint::of_query(query),
-                    body,
-                ),
+                fingerprint,
+                endpoint_id: identity::endpoint_id(namespace, &endpoint.method, &endpoint.path),
                 key: key.value,
                 endpoint,
                 nonce,
@@ -140,14 +136,9 @@ impl Reserve {
         }
     }
 
-    /// Equal for two Reserves of one record.
-    pub fn record_name(&self) -> Option<[u8; 16]> {
-        let Keyed { family, endpoint, .. } = self.keyed()?;
-        let (method, route) = match self.namespace.key.per {
-            KeyPer::Endpoint => (endpoint.method.as_str(), endpoint.route()),
-            KeyPer::Scope => ("", ""),
-        };
-        Some(hash([&family.prefix()[..], method.as_bytes(), route.as_bytes()]))
+    /// Two Reserves compete for one key when this is the same for both.
+    pub fn key_id(&self) -> Option<(Family, u64)> {
+        self.keyed().map(|keyed| (keyed.family, keyed.endpoint_id))
     }
 
     /// About how many bytes it keeps in memory.
@@ -186,12 +177,12 @@ fn fault_in_body(namespace: &Namespace, json: Json) -> Option<&Wording> {
 
 fn matching_ceilings<'a>(
     namespace: &'a Namespace,
-    endpoint: &Endpoint,
+    target: &Target,
     attributes: &Attributes,
 ) -> Result<Vec<(usize, &'a Ceiling)>, Error> {
     let mut matching = Vec::new();
     for (index, ceiling) in namespace.ceilings.iter().enumerate() {
-        if !ceiling.routes.matches(&endpoint.method, endpoint.route()) {
+        if !ceiling.routes.may_match(target) {
             continue;
         }
         // Leaving out a `when` attribute is an error, or that would be a way round the ceiling.

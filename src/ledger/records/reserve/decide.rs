@@ -1,58 +1,24 @@
 //! How Reserve decides. The rows are those of the table in `docs/reference/api.md`.
 
-use std::{sync::Arc, time::Duration};
-
 use bytes::Bytes;
 
-use super::checked::{Keyed, Kind, Reserve};
+use super::{
+    call::{Reserved, Try},
+    checked::{Keyed, Kind},
+    meet::Course,
+};
 use crate::{
     ledger::{
-        Decision, Draft, Error, Saved, Stop,
+        Decision, Draft, Error, Stop,
         format::stored::{self, Stage},
         limits::{Meters, Reach},
         millis,
         quotas::{Claimed, Taker},
-        records::record::{MAX_ENDPOINTS, Record},
+        records::record::Record,
         refusal::{Refusal, header},
     },
-    policy::KeyPer,
-    proto::{self, Outcome, State},
-    store::Revision,
+    proto::{self, Outcome},
 };
-
-/// One try at a Reserve. A call that waits makes several.
-pub struct Try {
-    pub reserve: Arc<Reserve>,
-    pub waited: Duration,
-    /// It will wait for a holder, and so is not charged yet if it meets one.
-    pub patient: bool,
-    /// False for the second Reserve of one key in a batch.
-    pub may_acquire: bool,
-}
-
-#[derive(Default)]
-pub struct Reserved {
-    /// On a replay, its `response` has only the headers that follow the saved ones.
-    pub answer: proto::ReserveResponse,
-    pub saved: Option<Saved>,
-    /// The key of the record that another attempt holds, and its revision unless this step
-    /// writes it.
-    pub held: Option<(Bytes, Option<Revision>)>,
-    /// The trace id and span id of the first attempt, if a record was met.
-    pub first_trace: Bytes,
-    /// The shadow limits that would have refused.
-    pub shadowed: Vec<String>,
-}
-
-/// What the key and the payload alone call for, before limits and quotas have their say.
-enum Course<'a> {
-    Refuse(Outcome, Refusal<'a>),
-    Replay,
-    Exempt,
-    /// Clearing this tombstone, if the family has no room.
-    Create(&'a Keyed, Option<Bytes>),
-    TakeOver(&'a Keyed, Box<Record>),
-}
 
 impl Decision for Try {
     type Answer = Reserved;
@@ -117,7 +83,8 @@ impl Decision for Try {
             Course::Refuse(outcome, refusal) => (outcome, Some(refusal)),
             Course::Replay => (Outcome::Replayed, None),
             Course::Exempt => (Outcome::Exempt, None),
-            Course::TakeOver(keyed, mut record) => {
+            Course::TakeOver(keyed, mut record, twins) => {
+                twins.into_iter().for_each(|twin| twin.fence_out(draft));
                 reserved.answer.reservation = Some(self.acquire(draft, keyed, &mut record)?);
                 (Outcome::Acquired, None)
             }
@@ -182,92 +149,7 @@ impl Try {
         if !record.is_of_attempt(&keyed.nonce) {
             record.hold(draft, keyed.hold)?;
         }
-        Ok(Some(record.reservation(self.waited + keyed.hold)))
-    }
-
-    /// Rows 6 to 9.
-    fn meet<'a>(
-        &'a self,
-        draft: &mut Draft,
-        keyed: &'a Keyed,
-        family: Vec<Record>,
-        reserved: &mut Reserved,
-    ) -> Result<Course<'a>, Stop> {
-        let namespace = &*self.reserve.namespace;
-        let errors = &namespace.errors;
-        let address = keyed.family.address(&keyed.endpoint.method, &keyed.endpoint.path);
-        let is_crowded = family.len() >= MAX_ENDPOINTS;
-        let (tombstones, records): (Vec<_>, Vec<_>) =
-            family.into_iter().partition(|record| record.stage() == Stage::Freed);
-
-        let takes_any = namespace.key.per == KeyPer::Scope || records.len() >= MAX_ENDPOINTS;
-        let met = (records.into_iter())
-            .map(|record| (self.differences(keyed, &record), record))
-            .filter(|(differs, record)| {
-                takes_any || record.address == address || !differs.contains(&"endpoint")
-            })
-            // A new alias can make two records one. The one that is furthest along speaks for it.
-            .min_by_key(|(differs, record)| {
-                (differs.contains(&"endpoint"), differs.len(), record.stage() != Stage::Committed)
-            });
-        let Some((differs, record)) = met else {
-            let reuses_one = tombstones.iter().any(|tombstone| tombstone.address == address);
-            let cleared = tombstones.first().filter(|_| is_crowded && !reuses_one);
-            let create = Course::Create(keyed, cleared.map(|tombstone| tombstone.address.key()));
-            return Ok(self.under_ceilings(if self.may_acquire {
-                create
-            } else {
-                self.in_progress()
-            }));
-        };
-
-        let record = record.pinned(draft);
-        let state = record.state(draft)?;
-        reserved.answer.record = Some(record.describe(Some(namespace), state));
-        reserved.first_trace = record.stored.trace.clone();
-        Ok(match (state, record.saved_response()) {
-            _ if !differs.is_empty() => Course::Refuse(
-                Outcome::Conflict,
-                Refusal { differs, ..Refusal::new(&errors.conflict) },
-            ),
-            (_, Some(saved)) if saved.response.body_omitted => {
-                Course::Refuse(Outcome::NotReplayable, Refusal::new(&errors.not_replayable))
-            }
-            (_, Some(saved)) => {
-                reserved.saved = Some(saved);
-                Course::Replay
-            }
-            (State::InProgress, None) => {
-                reserved.held = Some((record.address.key(), record.revision));
-                self.in_progress()
-            }
-            _ if !keyed.resume => {
-                Course::Refuse(Outcome::Unresolved, Refusal::new(&errors.unresolved))
-            }
-            _ if !self.may_acquire => self.in_progress(),
-            _ => Course::TakeOver(keyed, Box::new(record)),
-        })
-    }
-
-    fn differences(&self, keyed: &Keyed, record: &Record) -> Vec<&'static str> {
-        let mut differs = keyed.fingerprint.differences(&record.stored.fingerprint);
-        if !keyed.endpoint.matches(&self.reserve.namespace, &record.stored) {
-            differs.insert(0, "endpoint");
-        }
-        differs
-    }
-
-    fn in_progress(&self) -> Course<'_> {
-        let refusal = Refusal::new(&self.reserve.namespace.errors.in_progress);
-        Course::Refuse(
-            Outcome::InProgress,
-            Refusal { retry_after: Some(Duration::from_secs(1)), ..refusal },
-        )
-    }
-
-    fn under_ceilings<'a>(&'a self, course: Course<'a>) -> Course<'a> {
-        let refusal = self.reserve.ceiling_refusal();
-        refusal.map_or(course, |refusal| Course::Refuse(Outcome::Invalid, refusal))
+        Ok(Some(self.reservation(keyed, &record)))
     }
 
     fn new_record(
@@ -286,6 +168,7 @@ impl Try {
             method: endpoint.method.clone(),
             path: endpoint.path.clone(),
             alias: endpoint.alias.clone(),
+            endpoint_id: Some(keyed.endpoint_id),
             fingerprint: keyed.fingerprint.to_stored(),
             create_time: draft.moment.now,
             retention_millis: millis(namespace.retention),
@@ -307,7 +190,11 @@ impl Try {
     ) -> Result<proto::Reservation, Stop> {
         record.begin_attempt(draft, &keyed.nonce, keyed.attempt_id.clone());
         record.hold(draft, keyed.hold)?;
-        Ok(record.reservation(self.waited + keyed.hold))
+        Ok(self.reservation(keyed, record))
+    }
+
+    fn reservation(&self, keyed: &Keyed, record: &Record) -> proto::Reservation {
+        record.reservation(Some(&self.reserve.namespace), self.waited + keyed.hold)
     }
 
     /// These refusals say that the key was not taken, which a write in doubt may make untrue.
@@ -338,7 +225,7 @@ impl Try {
         answer.usage.splice(..0, meters.usage());
         let mut headers = meters.headers();
         if let Some(refusal) = refusal {
-            (answer.refusal, answer.response) = refusal.render(namespace.errors.format, headers);
+            (answer.refusal, answer.response) = refusal.render(&namespace.errors, headers);
         } else if outcome == Outcome::Replayed {
             headers.push(header(&namespace.replay_header, "true"));
             answer.response = Some(proto::Response { headers, ..Default::default() });

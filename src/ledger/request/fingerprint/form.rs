@@ -12,8 +12,9 @@ struct Field {
     end: usize,
 }
 
-/// Hashes the fields in order of name, and each name's values in the order they came.
-pub(super) fn digest(kind: Kind, encoded: &[u8]) -> Digest {
+/// Hashes the fields in order of name, and each name's values in the order they came. Fields with
+/// an `ignored` name are left out.
+pub(super) fn digest(kind: Kind, encoded: &[u8], ignored: &[String]) -> Digest {
     let mut decoded = Vec::with_capacity(encoded.len());
     let mut fields = Vec::new();
     for field in encoded.split(|&byte| byte == b'&').filter(|field| !field.is_empty()) {
@@ -24,6 +25,8 @@ pub(super) fn digest(kind: Kind, encoded: &[u8]) -> Digest {
             end: decode(value, &mut decoded),
         });
     }
+    let is_ignored = |name: &[u8]| ignored.iter().any(|ignored| ignored.as_bytes() == name);
+    fields.retain(|field| !is_ignored(&decoded[field.name..field.value]));
     fields.sort_by_key(|field| &decoded[field.name..field.value]);
 
     let mut hasher = Hasher::new(kind);

@@ -18,24 +18,26 @@ impl<'a> MediaType<'a> {
         } else if is(top, "application") && is(subtype, "x-www-form-urlencoded") {
             Self::Form
         } else if is(top, "multipart") {
-            boundary(parameters).map_or(Self::Other, |boundary| Self::Multipart { boundary })
+            parameter(parameters, "boundary")
+                .map_or(Self::Other, |boundary| Self::Multipart { boundary })
         } else {
             Self::Other
         }
     }
 }
 
-/// The boundary, if there is exactly one: servers disagree on which of two to believe.
-fn boundary(parameters: &str) -> Option<&str> {
+/// The value of a header's parameter. A parameter that appears twice has none, because servers
+/// disagree on which of the two to believe.
+pub(super) fn parameter<'a>(parameters: &'a str, wanted: &str) -> Option<&'a str> {
     let (mut quoted, mut escaped) = (false, false);
     let ends_parameter = |character: char| {
         quoted ^= character == '"' && !escaped;
         escaped = quoted && character == '\\' && !escaped;
         character == ';' && !quoted
     };
-    let mut boundaries = (parameters.split(ends_parameter))
+    let mut values = (parameters.split(ends_parameter))
         .filter_map(|parameter| parameter.split_once('='))
-        .filter(|(name, _)| name.trim().eq_ignore_ascii_case("boundary"))
+        .filter(|(name, _)| name.trim().eq_ignore_ascii_case(wanted))
         .map(|(_, value)| value.trim().trim_matches('"'));
-    boundaries.next().filter(|boundary| !boundary.is_empty() && boundaries.next().is_none())
+    values.next().filter(|value| !value.is_empty() && values.next().is_none())
 }

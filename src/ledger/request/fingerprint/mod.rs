@@ -15,6 +15,8 @@ use hasher::{Hasher, Kind};
 use json::Reading;
 use media_type::MediaType;
 
+use crate::policy::Ignored;
+
 /// The first half of a SHA-256.
 pub type Digest = [u8; 16];
 
@@ -52,7 +54,7 @@ pub fn of_query(query: &str) -> Option<Part> {
     let query = query.as_bytes();
     (!query.is_empty()).then(|| Part {
         bytes: Hasher::digest(Kind::QueryBytes, query),
-        content: form::digest(Kind::QueryFields, query),
+        content: form::digest(Kind::QueryFields, query, &[]),
     })
 }
 
@@ -64,19 +66,50 @@ pub fn of_payload(content_type: &str, content: Content) -> (Part, Json) {
     };
     let (meaning, json) = match (content, MediaType::parse(content_type)) {
         (Content::Body([]), _) => (None, Json::Empty),
-        (Content::Body(body), MediaType::Json) => match json::read(body) {
+        (Content::Body(body), MediaType::Json) => match json::read(body, &[]) {
             Reading::Canonical(digest) => (Some(digest), Json::Valid),
             Reading::BytesOnly => (None, Json::Valid),
             Reading::Invalid => (None, Json::Invalid),
         },
         (Content::Body(body), MediaType::Form) => {
-            (Some(form::digest(Kind::FormFields, body)), Json::OtherType)
+            (Some(form::digest(Kind::FormFields, body, &[])), Json::OtherType)
         }
         (Content::Body(body), MediaType::Multipart { boundary }) => {
-            (multipart::digest(boundary, body), Json::OtherType)
+            (multipart::digest(boundary, body, &[]), Json::OtherType)
         }
         (Content::Digest(_), MediaType::Json) => (None, Json::Valid),
         (Content::Digest(_), _) | (_, MediaType::Other) => (None, Json::OtherType),
     };
     (Part { bytes, content: meaning.unwrap_or(bytes) }, json)
+}
+
+/// The digest of a query's content without its ignored fields. `None` if no field is ignored.
+pub fn of_pruned_query(query: &str, ignored: &Ignored) -> Option<Digest> {
+    (!ignored.query.is_empty())
+        .then(|| form::digest(Kind::QueryFields, query.as_bytes(), &ignored.query))
+}
+
+/// The digest of a payload's content without its ignored fields. `None` if no field of its type is
+/// ignored, or if it can only be compared as bytes.
+pub fn of_pruned_payload(
+    content_type: &str,
+    content: Content,
+    ignored: &Ignored,
+) -> Option<Digest> {
+    let Content::Body(body) = content else { return None };
+    let Ignored { json, form, .. } = ignored;
+    if json.is_empty() && form.is_empty() {
+        return None;
+    }
+    match MediaType::parse(content_type) {
+        MediaType::Json if !json.is_empty() => match json::read(body, json) {
+            Reading::Canonical(digest) => Some(digest),
+            Reading::BytesOnly | Reading::Invalid => None,
+        },
+        MediaType::Form if !form.is_empty() => Some(form::digest(Kind::FormFields, body, form)),
+        MediaType::Multipart { boundary } if !form.is_empty() => {
+            multipart::digest(boundary, body, form)
+        }
+        _ => None,
+    }
 }

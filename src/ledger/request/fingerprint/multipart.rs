@@ -4,11 +4,13 @@ use memchr::memmem::Finder;
 
 use super::Digest;
 use super::hasher::{Hasher, Kind};
+use super::media_type::parameter;
 
 const MAX_PART_HEADERS: usize = 16;
 
-/// Hashes everything but the boundary. `None` if the body is not well formed.
-pub(super) fn digest(boundary: &str, body: &[u8]) -> Option<Digest> {
+/// Hashes everything but the boundary and the form fields with an `ignored` name. Returns `None`
+/// if the body is not well formed.
+pub(super) fn digest(boundary: &str, body: &[u8], ignored: &[String]) -> Option<Digest> {
     let marker = format!("\r\n--{boundary}");
     let finder = Finder::new(&marker);
     // The first delimiter needs no line break before it.
@@ -25,7 +27,7 @@ pub(super) fn digest(boundary: &str, body: &[u8]) -> Option<Digest> {
         match next {
             Next::Part(rest) => {
                 let (part, following) = split_at_delimiter(&finder, rest)?;
-                hash_part(&mut hasher, part)?;
+                hash_part(&mut hasher, part, ignored)?;
                 next = following;
             }
             Next::Epilogue(epilogue) => {
@@ -59,7 +61,7 @@ fn split_at_delimiter<'a>(marker: &Finder, bytes: &'a [u8]) -> Option<(&'a [u8],
 }
 
 /// Header names have no letter case and no order; all else is taken as it is.
-fn hash_part(hasher: &mut Hasher, part: &[u8]) -> Option<()> {
+fn hash_part(hasher: &mut Hasher, part: &[u8], ignored: &[String]) -> Option<()> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_PART_HEADERS];
     let httparse::Status::Complete((content_start, headers)) =
         httparse::parse_headers(part, &mut headers).ok()?
@@ -68,6 +70,13 @@ fn hash_part(hasher: &mut Hasher, part: &[u8]) -> Option<()> {
     };
     let mut headers: Vec<_> =
         headers.iter().map(|header| (header.name.to_ascii_lowercase(), header.value)).collect();
+    let mut dispositions = headers.iter().filter(|(name, _)| name == "content-disposition");
+    if let (Some((_, disposition)), None) = (dispositions.next(), dispositions.next())
+        && !ignored.is_empty()
+        && field_name(disposition).is_some_and(|name| ignored.iter().any(|ignored| ignored == name))
+    {
+        return Some(());
+    }
     headers.sort_by(|(ours, _), (theirs, _)| ours.cmp(theirs));
 
     // The number of fields that follow: never 0, which marks the epilogue.
@@ -78,4 +87,8 @@ fn hash_part(hasher: &mut Hasher, part: &[u8]) -> Option<()> {
     }
     hasher.field(&part[content_start..]);
     Some(())
+}
+
+fn field_name(disposition: &[u8]) -> Option<&str> {
+    parameter(str::from_utf8(disposition).ok()?, "name")
 }

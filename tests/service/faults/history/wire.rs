@@ -97,7 +97,7 @@ fn item(call: &Call) -> Item {
                     Item::Extend(proto::ExtendRequest { token, ..Default::default() })
                 }
                 Finish::Release { no_effect } => {
-                    Item::Release(proto::ReleaseRequest { token, no_effect })
+                    Item::Release(proto::ReleaseRequest { token, no_effect, reason: String::new() })
                 }
             }
         }

@@ -2,10 +2,12 @@
 
 mod canonical;
 mod number;
+mod pointers;
 mod scanner;
 
 use canonical::Canonical;
-use scanner::Scanner;
+use pointers::Pointers;
+use scanner::{Scalar, Scanner};
 
 use super::Digest;
 
@@ -18,13 +20,16 @@ pub(super) enum Reading {
     Invalid,
 }
 
-pub(super) fn read(body: &[u8]) -> Reading {
+/// The values that the `ignored` pointers lead to are checked, but left out of the digest.
+pub(super) fn read(body: &[u8], ignored: &[Vec<String>]) -> Reading {
     let Ok(text) = str::from_utf8(body) else { return Reading::Invalid };
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let mut parser = Parser {
         scanner: Scanner::new(text),
         open: Vec::new(),
         canonical: Some(Canonical::with_capacity(text.len())),
+        ignored: Pointers::new(ignored),
+        set_aside: None,
     };
     match (parser.document(), parser.canonical) {
         (None, _) => Reading::Invalid,
@@ -55,12 +60,19 @@ struct Parser<'a> {
     open: Vec<Container>,
     /// Dropped once the text proves to have no canonical form; only its syntax is checked then.
     canonical: Option<Canonical>,
+    ignored: Pointers<'a>,
+    /// While an ignored value is read, `canonical` waits here, with the depth to take it back at.
+    set_aside: Option<(usize, Canonical)>,
 }
 
 impl Parser<'_> {
     fn document(&mut self) -> Option<()> {
         self.descend()?;
         while let Some(&container) = self.open.last() {
+            let depth = self.open.len();
+            if let Some((_, canonical)) = self.set_aside.take_if(|(at, _)| *at == depth) {
+                self.canonical = Some(canonical);
+            }
             if self.scanner.take_token(b',') {
                 self.begin_item(container)?;
                 self.descend()?;
@@ -100,18 +112,26 @@ impl Parser<'_> {
 
     /// Reads what comes before a value: in an object, the member's name and its colon.
     fn begin_item(&mut self, container: Container) -> Option<()> {
-        if container == Container::Object {
-            let name = self.scanner.string()?;
-            if let Some(canonical) = &mut self.canonical {
-                canonical.member(name);
-            }
-            self.scanner.take_token(b':').then_some(())?;
+        let name = match container {
+            Container::Object => Some(self.scanner.string()?),
+            Container::Array => None,
+        };
+        let is_ignored = self.ignored.end_at_item(self.open.len(), name);
+        match (&mut self.canonical, name) {
+            (Some(canonical), Some(name)) if !is_ignored => canonical.member(name),
+            // An ignored item keeps its place, so that the items after it keep their indexes.
+            (Some(canonical), None) if is_ignored => canonical.scalar(Scalar::Null),
+            _ => {}
         }
-        Some(())
+        if is_ignored {
+            self.set_aside = self.canonical.take().map(|canonical| (self.open.len(), canonical));
+        }
+        (container == Container::Array || self.scanner.take_token(b':')).then_some(())
     }
 
     fn open(&mut self, container: Container) {
         self.open.push(container);
+        self.ignored.open();
         match (&mut self.canonical, container) {
             _ if self.open.len() > MAX_DEPTH => self.canonical = None,
             (Some(canonical), Container::Array) => canonical.open_array(),
@@ -122,6 +142,7 @@ impl Parser<'_> {
 
     fn close(&mut self, container: Container) {
         self.open.pop();
+        self.ignored.close(self.open.len());
         let Some(canonical) = &mut self.canonical else { return };
         if container == Container::Array {
             canonical.close_array();

@@ -1,6 +1,7 @@
 //! Which requests count as the same.
 
 mod forms;
+mod ignored;
 mod json;
 mod json_properties;
 

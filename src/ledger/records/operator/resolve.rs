@@ -1,14 +1,15 @@
-//! An operator's changes to a record: Resolve and Redact.
+//! Resolve, which settles an abandoned record.
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
-use super::{record::Record, response};
 use crate::{
     ledger::{
         Decision, Draft, Error, Namespaces, Nonce, RecordId, Stop,
         format::stored::{self, Stage},
+        records::{record::Record, response},
+        request::Endpoint,
     },
     policy::{MAX_RESPONSE_BYTES, Namespace},
     proto::{self, State, resolve_request},
@@ -70,6 +71,17 @@ impl Resolve {
         };
         Err(Error::WrongState(problem).into())
     }
+
+    /// A change of policy can make this record share its key with another, which may be held.
+    fn check_no_holder(&self, draft: &mut Draft, record: &Record) -> Result<(), Stop> {
+        let Some(namespace) = &self.namespace else { return Ok(()) };
+        let (endpoint, _) = Endpoint::of(namespace, &record.stored.method, &record.stored.path);
+        let mut sharing = Record::family(draft, self.id.family)?;
+        sharing.retain(|other| endpoint.shares_key_with(namespace, &other.stored));
+        let Some(held) = Record::position_of_held(draft, &sharing)? else { return Ok(()) };
+        let problem = format!("the record {} holds the same key", sharing[held].id().text());
+        Err(Error::WrongState(problem).into())
+    }
 }
 
 impl Decision for Resolve {
@@ -97,56 +109,14 @@ impl Decision for Resolve {
                 }
                 Verdict::NoEffect => record.free(draft)?,
                 Verdict::TakeOver => {
+                    self.check_no_holder(draft, &record)?;
                     record.begin_attempt(draft, &self.nonce, Bytes::new());
                     record.hold(draft, hold)?;
                 }
             }
         }
         let reservation =
-            matches!(self.verdict, Verdict::TakeOver).then(|| record.reservation(hold));
+            matches!(self.verdict, Verdict::TakeOver).then(|| record.reservation(namespace, hold));
         Ok(proto::ResolveResponse { reservation })
-    }
-}
-
-pub struct Redact(RecordId);
-
-impl Redact {
-    pub fn new(request: &proto::RedactRequest) -> Result<Self, Error> {
-        RecordId::parse(&request.record_id).map(Self)
-    }
-}
-
-impl Decision for Redact {
-    type Answer = proto::RedactResponse;
-    const FINISHES: bool = true;
-
-    fn roots(&self) -> Vec<Bytes> {
-        vec![self.0.family.prefix()]
-    }
-
-    fn weight(&self) -> usize {
-        MAX_RESPONSE_BYTES
-    }
-
-    fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
-        let mut record = Record::with_id(draft, self.0)?;
-        let saved = record.saved_response().ok_or_else(|| match record.stage() {
-            Stage::Freed => Error::NoRecord,
-            _ => Error::WrongState("the record is not committed".to_owned()),
-        })?;
-        let digest = saved.response.digest;
-        let mut apart = None;
-        if let Some(key) = saved.key_apart() {
-            apart = draft.fetch(&key)?;
-            draft.delete(key);
-        }
-        let whole = saved.unpack(draft.keyring, apart.as_ref())?;
-        let erased = proto::Response { body: Bytes::new(), body_omitted: true, ..whole };
-        let erased = stored::Response { digest, ..response::pack(erased, MAX_RESPONSE_BYTES) };
-
-        record.stored.response = Some(response::place(draft, self.0, erased, record.lease));
-        record.stored.labels.clear();
-        record.save(draft, record.lease);
-        Ok(proto::RedactResponse {})
     }
 }

@@ -1,0 +1,101 @@
+//! The spellings of a path that web frameworks hand to one handler.
+//!
+//! Every spelling is first folded, which removes letter case (Express, ASP.NET), percent-escapes
+//! (nearly all) and empty segments (Rails, Tomcat, and a trailing slash in most). Servers disagree
+//! on the [`STEPS`] beyond that, so a path has one reading for each choice of steps.
+
+use percent_encoding::percent_decode_str;
+
+/// Each step rewrites a folded path as some servers do, or returns `None` if it would not change.
+const STEPS: [fn(&str) -> Option<String>; 5] = [
+    without_parameters,
+    // Starlette and Django decode the whole path before they split it.
+    |path| path.contains("%2f").then(|| path.replace("%2f", "/")),
+    // IIS takes a backslash for a slash.
+    |path| path.contains('\\').then(|| path.replace('\\', "/")),
+    // Tomcat and Go drop empty segments before they resolve `..`, and Kestrel does not.
+    |path| without_dot_segments(&tidy(path)),
+    without_dot_segments,
+];
+
+/// The suffixes that only choose a response's format. Any other may be part of a name, as in
+/// `/chat.delete`.
+const FORMATS: [&str; 7] = ["csv", "html", "js", "json", "txt", "xml", "yaml"];
+
+/// One spelling for all the ways to write this path. Text that is no URL path is left as it is.
+pub(super) fn canonical(path: &str) -> String {
+    let Some(folded) = fold(path) else { return path.to_owned() };
+    let mut path = tidy(&STEPS.iter().fold(folded, |path, step| step(&path).unwrap_or(path)));
+    if let Some((stem, suffix)) = split_suffix(&path)
+        && (suffix.is_empty() || FORMATS.contains(&suffix))
+    {
+        path.truncate(stem.len());
+    }
+    path
+}
+
+/// Every way in which a server may split this path into segments. Most paths have only one.
+pub(super) fn readings(path: &str) -> Vec<String> {
+    let mut readings = Vec::from_iter(fold(path));
+    for step in STEPS {
+        let changed: Vec<_> = readings.iter().filter_map(|reading| step(reading)).collect();
+        readings.extend(changed);
+    }
+    readings.iter().map(|reading| tidy(reading)).collect()
+}
+
+/// Splits off what may follow a route's own text. Rails and Django REST framework allow any
+/// `.format` there, and a Python pattern that ends in `$` allows a line break.
+pub(super) fn split_suffix(path: &str) -> Option<(&str, &str)> {
+    let (stem, suffix) = match path.strip_suffix('\n') {
+        Some(stem) => (stem, ""),
+        None => path.rsplit_once('.')?,
+    };
+    (!suffix.contains('/') && !stem.ends_with('/')).then_some((stem, suffix))
+}
+
+/// Decodes the path and puts it in lower case. An escaped `/` or `;` stays escaped, because it is
+/// a delimiter to some servers only.
+fn fold(target: &str) -> Option<String> {
+    let target = target.split('#').next()?.to_ascii_lowercase();
+    // Node hands an application the whole URL if the client sent one.
+    let path = match target.strip_prefix("http://").or(target.strip_prefix("https://")) {
+        Some(rest) => rest[rest.find('/')?..].to_owned(),
+        None => Some(target).filter(|path| path.starts_with('/'))?,
+    };
+    if path.is_ascii() && !path.contains('%') {
+        return Some(path);
+    }
+    let escaped = path.replace("%2f", "%252f").replace("%3b", "%253b");
+    // ASP.NET compares in upper case, where some different lower-case letters become one.
+    let decoded = percent_decode_str(&escaped).decode_utf8_lossy().to_uppercase();
+    Some(decoded.chars().flat_map(char::to_lowercase).collect())
+}
+
+/// Spring and Tomcat ignore what follows a `;` in each segment.
+fn without_parameters(path: &str) -> Option<String> {
+    let names = path.split('/').filter_map(|segment| segment.split(';').next());
+    path.contains(';').then(|| names.collect::<Vec<_>>().join("/"))
+}
+
+fn without_dot_segments(path: &str) -> Option<String> {
+    path.split('/').find(|segment| matches!(*segment, "." | ".."))?;
+    let mut kept = Vec::new();
+    for segment in path.split('/').skip(1) {
+        match segment {
+            "." => {}
+            ".." => drop(kept.pop()),
+            _ => kept.push(segment),
+        }
+    }
+    Some(format!("/{}", kept.join("/")))
+}
+
+/// Drops doubled and trailing slashes.
+fn tidy(path: &str) -> String {
+    let mut tidy = String::with_capacity(path.len());
+    for segment in path.split('/').filter(|segment| !segment.is_empty()) {
+        tidy.extend(["/", segment]);
+    }
+    if tidy.is_empty() { "/".to_owned() } else { tidy }
+}

@@ -1,0 +1,74 @@
+use super::{attributes, namespace};
+
+fn is_limited(settings: &str, request: &str) -> bool {
+    let namespace = namespace(&format!("{settings}\nlimit.l.max = 1\nlimit.l.window = '1s'"));
+    let (method, path) = request.split_once(' ').unwrap();
+    namespace.limits[0].applies(&namespace.paths.target(method, path), &attributes(&[]))
+}
+
+#[test]
+fn a_rule_covers_every_spelling_that_reaches_its_handler() {
+    for (route, request) in [
+        ("POST /payouts", "POST /Payouts/"),
+        ("POST /Payouts/", "POST /payouts"),
+        ("POST /payouts", "POST ///payouts//"),
+        ("POST /payouts", "POST /p%41youts"),
+        ("POST /payouts", "POST /payouts#x"),
+        ("POST /payouts", "POST /payouts%0A"),
+        ("POST /payouts", "POST HTTP://api.example/payouts"),
+        ("POST /payouts", "POST /payouts.anything/"),
+        ("POST /payouts.json", "POST /payouts.xml"),
+        ("POST /payouts", "POST /;a/payouts;b=1"),
+        ("POST /payouts", "POST /a/%2e%2E/./payouts"),
+        ("POST /payouts", "POST /a/..;/payouts"),
+        ("POST /payouts", "POST /a//../payouts"),
+        ("POST /payouts", "POST /payouts//.."),
+        ("POST /café", "POST /CAF%C3%89"),
+        ("POST /caf%C3%A9", "POST /café"),
+        ("POST /shops/{id}/pay", r"POST /shops\7%5Cpay"),
+        ("POST /shops/{id}/pay", "POST /shops%2F7%2fpay"),
+        ("POST /shops/{id}/pay", "POST /Shops/a%2Fb/pay"),
+        ("POST /shops/{id}/pay", "POST /Shops/../pay"),
+        ("POST /shops/{id}/pay", r"POST /shops%2F..\/pay"),
+        ("POST /shops/{id}/pay", "POST /shops/%3Ba/pay;b"),
+        ("POST /orders/{id}:Cancel", "POST /orders/7%3Acancel.json"),
+        ("POST /auth/{*rest}", "POST //AUTH/start"),
+        ("POST /new", "POST /Old.json"),
+        ("POST /Old/{id}", "POST /new/7"),
+        ("GET /statements", "HEAD /statements"),
+    ] {
+        let settings = format!("aliases = {{ '/old' = '/new' }}\nlimit.l.routes = ['{route}']");
+        assert!(is_limited(&settings, request), "{route} misses {request}");
+        let exact = format!("paths = 'exact'\n{settings}");
+        assert!(!is_limited(&exact, request), "{route} is not exact for {request}");
+    }
+}
+
+#[test]
+fn a_rule_leaves_other_handlers_alone() {
+    for (route, request) in [
+        ("POST /payouts", "PUT /payouts"),
+        ("POST /payouts", "HEAD /payouts"),
+        ("POST /payouts", "POST /payouts2"),
+        ("POST /payouts", "POST /payouts/7"),
+        ("POST /payouts", "POST /p%2561youts"),
+        ("POST /payouts", "POST payouts"),
+        ("POST /chat.post", "POST /chat.delete"),
+        ("POST /v1/pay", "POST /v1.1/pay"),
+        ("POST /auth/{*rest}", "POST /auth/"),
+        ("* /", " "),
+    ] {
+        assert!(!is_limited(&format!("limit.l.routes = ['{route}']"), request), "{request}");
+    }
+}
+
+#[test]
+fn an_exception_covers_only_its_own_spelling() {
+    let settings = "limit.l.except = ['GET /health', 'GET /public/{*rest}', 'GET /a;b', 'PUT *']";
+    for request in ["GET /health", "GET /public/A.css", "GET /a;b", "PUT /a/../b"] {
+        assert!(!is_limited(settings, request), "{request}");
+    }
+    for request in ["GET /health/", "GET /Health", "HEAD /health", "GET /public/../payouts"] {
+        assert!(is_limited(settings, request), "{request}");
+    }
+}
