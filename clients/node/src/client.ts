@@ -19,7 +19,8 @@ import {
 } from "./messages.js";
 import type { Tls } from "./replica.js";
 import { type Connection, Replicas } from "./replicas.js";
-import { Reserver } from "./reserve.js";
+import { reserve } from "./reserve.js";
+import { Withdrawals } from "./withdrawals.js";
 
 export interface ClientOptions {
   /** A bearer token, sent with every call. */
@@ -31,7 +32,7 @@ export interface ClientOptions {
    * However short this is, every replica is tried.
    */
   resendForMs?: number;
-  /** The same for Commit and Release, whose loss leaves a key abandoned. Default: 1 minute. */
+  /** The same for Commit and Release, whose loss leaves a key abandoned. Default: 10 minutes. */
   commitForMs?: number;
 }
 
@@ -52,14 +53,14 @@ export interface Answer extends Verdict {
 /** A connection to a ledger's replicas. It connects on first use. */
 export class Client {
   readonly #connection: Connection;
-  readonly #reserver: Reserver;
+  readonly #withdrawals: Withdrawals;
   readonly #underWay = new Set<Promise<unknown>>();
 
   constructor(urls: string | readonly string[], options: ClientOptions = {}) {
-    const { token, tls, resendForMs = 10_000, commitForMs = 60_000 } = options;
+    const { token, tls, resendForMs = 10_000, commitForMs = 600_000 } = options;
     const replicas = new Replicas(typeof urls === "string" ? urls.split(",") : urls, token, tls);
     this.#connection = { replicas, resendForMs, commitForMs };
-    this.#reserver = new Reserver(this.#connection);
+    this.#withdrawals = new Withdrawals(this.#connection);
   }
 
   /**
@@ -71,7 +72,11 @@ export class Client {
    */
   once(request: Request, work: Work): Promise<Answer> {
     return this.#track(async () => {
-      const { reply, hold } = await this.#reserver.reserve(toReserve(request));
+      const { reply, hold } = await reserve(
+        this.#connection,
+        this.#withdrawals,
+        toReserve(request),
+      );
       const { outcome, refusal, usage } = reply;
       const headers = fromHeaders(reply.headers);
       const response =
@@ -121,12 +126,13 @@ export class Client {
 
   /** Makes up to 1,000 independent calls at once. The holds that they take are yours to extend. */
   batch(items: BatchItem[]): Promise<BatchResult[]> {
-    return this.#track(() => batch(this.#connection, items));
+    return this.#track(() => batch(this.#connection, this.#withdrawals, items));
   }
 
   /** Waits for the calls and the work under way, so that no Commit is lost, and disconnects. */
   async close(): Promise<void> {
     while (this.#underWay.size > 0) await Promise.allSettled(this.#underWay);
+    await this.#withdrawals.drain();
     this.#connection.replicas.close();
   }
 

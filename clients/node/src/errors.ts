@@ -48,6 +48,18 @@ export class NotCommittedError extends Error {
   }
 }
 
+/** A middleware's handler did not give a final answer. */
+export class AbandonedError extends Error {
+  override name = "AbandonedError";
+
+  constructor(
+    recordId: string,
+    readonly reason: string,
+  ) {
+    super(`record ${recordId} is abandoned: ${reason}`);
+  }
+}
+
 /** A connection that broke is reported under any of these codes, depending on when it broke. */
 export const PASSING_CODES: ReadonlySet<status> = new Set([
   status.UNAVAILABLE,
@@ -62,10 +74,26 @@ export function isPassing(error: unknown): error is LedgerError {
   return error instanceof LedgerError && PASSING_CODES.has(error.code);
 }
 
-/** Also a refused credential, as during a botched rotation. For calls that end an attempt. */
+/** Also a refused credential, as during a botched rotation. */
 export function isPassingOrLockedOut(error: unknown): error is LedgerError {
   const lockedOut = [status.UNAUTHENTICATED, status.PERMISSION_DENIED];
   return isPassing(error) || (error instanceof LedgerError && lockedOut.includes(error.code));
+}
+
+const FINAL_CODES = [status.INVALID_ARGUMENT, status.OUT_OF_RANGE];
+const FINAL_REASONS = [
+  ErrorReason.RESERVATION_LOST,
+  ErrorReason.ALREADY_COMMITTED,
+  ErrorReason.UNREADABLE_RECORD,
+];
+
+/** Whether a Commit or Release can never succeed. After any other failure it is sent again. */
+export function isFinal({ code, reason }: { code: status; reason: ErrorReason }): boolean {
+  return FINAL_CODES.includes(code) || FINAL_REASONS.includes(reason);
+}
+
+export function isNotFinal(error: unknown): error is LedgerError {
+  return error instanceof LedgerError && !isFinal(error);
 }
 
 export function fromGrpc(error: ServiceError): LedgerError {

@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Duration, durationMs } from "@bufbuild/protobuf/wkt";
 import { status } from "@grpc/grpc-js";
-import { isPassingOrLockedOut, LedgerError } from "./errors.js";
+import { isNotFinal, LedgerError } from "./errors.js";
 import { Ledger, type Reservation } from "./generated/semel/v1/ledger_pb.js";
 import { type Response, toResponse } from "./messages.js";
 import type { Connection, Send } from "./replicas.js";
@@ -76,7 +76,7 @@ export class Hold {
     clearTimeout(this.#lapse);
     try {
       const { replicas, commitForMs } = this.#connection;
-      await replicas.resend(commitForMs, call, isPassingOrLockedOut);
+      await replicas.resend(commitForMs, call, isNotFinal);
     } finally {
       this.#finished.abort();
     }

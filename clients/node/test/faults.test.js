@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
+import { status } from "@grpc/grpc-js";
 import { ErrorReason, Outcome } from "semel-client";
 import {
   etcd,
@@ -12,6 +13,7 @@ import {
   recordOf,
   replica,
   startLink,
+  startRefuser,
   startReplica,
   until,
 } from "./support.js";
@@ -70,6 +72,28 @@ describe("when replicas fail", { concurrency: true }, () => {
     await refused;
     link.mend();
     await until(async () => !(await recordOf(request)));
+  });
+
+  it("frees the keys of a batch that applied but was given up", async (t) => {
+    const { link, client } = await deafClient(t, { resendForMs: 0 });
+    const request = fresh();
+    const refused = assert.rejects(client.batch([{ reserve: request }]), { name: "LedgerError" });
+    await until(() => recordOf(request));
+    link.cut();
+    await refused;
+    link.mend();
+    await until(async () => !(await recordOf(request)));
+  });
+
+  it("sends a Commit again while the ledger is full, but not after a final error", async (t) => {
+    const { RESOURCE_EXHAUSTED, OUT_OF_RANGE } = status;
+    const codes = [RESOURCE_EXHAUSTED, RESOURCE_EXHAUSTED];
+    const client = newClient(t, await startRefuser(t, "Commit", codes));
+    const request = fresh();
+    await client.once(request, nothing);
+    assert.deepEqual([codes, (await recordOf(request)).state], [[], "committed"]);
+    codes.push(OUT_OF_RANGE);
+    await assert.rejects(client.once(fresh(), nothing), { name: "NotCommittedError" });
   });
 
   it("tells the work when its hold runs out, and still commits", async (t) => {

@@ -10,7 +10,10 @@ from processes import PATIENCE
 
 class Network(grpc.GenericRpcHandler):
     """`before[method]` and `after[method]` are functions that may block, or return true to lose the
-    call or its reply. The method "*" stands for those that have none."""
+    call or its reply, or a status to fail it with.
+
+    The method "*" stands for those that have none.
+    """
 
     def __init__(self, url):
         self.before, self.after = {}, {}
@@ -30,8 +33,9 @@ class Network(grpc.GenericRpcHandler):
         method = call.method.rpartition("/")[2]
 
         def meet(faults, context):
-            if (fault := faults.get(method, faults.get("*"))) and fault():
-                context.abort(grpc.StatusCode.UNAVAILABLE, "lost on the network")
+            if (fault := faults.get(method, faults.get("*"))) and (code := fault()):
+                code = grpc.StatusCode.UNAVAILABLE if code is True else code
+                context.abort(code, "lost on the network")
 
         def carry(request, context):
             self.metadata[method].append(dict(call.invocation_metadata))
@@ -51,8 +55,8 @@ def always():
     return True
 
 
-def times(count):
-    losses = iter([True] * count)
+def times(count, fault=True):
+    losses = iter([fault] * count)
     return lambda: next(losses, False)
 
 

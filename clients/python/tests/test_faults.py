@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 import semel
@@ -54,6 +55,19 @@ def test_a_commit_that_never_arrives_hands_back_the_response(connect, network, r
     with pytest.raises(semel.NotCommitted) as failure:
         connect(network.url, commit_for=0.1).once(reserve(), pay)
     assert failure.value.response == PAID
+
+
+def test_a_commit_is_sent_again_while_the_ledger_is_full(connect, network, reserve, state):
+    network.before["Commit"] = times(3, grpc.StatusCode.RESOURCE_EXHAUSTED)
+    connect(network.url).once(reserve(), pay)
+    assert state() == pb.STATE_COMMITTED
+
+
+@pytest.mark.parametrize("code", [grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.OUT_OF_RANGE])
+def test_a_commit_that_can_never_succeed_is_sent_once(connect, network, reserve, code):
+    network.before["Commit"] = times(1, code)
+    with pytest.raises(semel.NotCommitted, match=code.name):
+        connect(network.url).once(reserve(), pay)
 
 
 def test_the_hold_is_extended_while_the_work_blocks_its_loop(ledger, reserve, state):
@@ -146,6 +160,33 @@ def test_a_batch_whose_reply_is_lost_gets_its_reservations(connect, network, res
     assert [item.WhichOneof("result") for item in results.items] == ["commit", "commit", "failure"]
     outcomes = [item.reserve.outcome for item in client.batch(reserves).items]
     assert outcomes == [pb.OUTCOME_REPLAYED, pb.OUTCOME_NOT_REPLAYABLE]
+
+
+def test_a_batch_that_failed_is_withdrawn(connect, network, direct, reserve, state):
+    network.after["Batch"] = always
+    client, chosen = connect(network.url, resend_for=0), reserve("chosen", attempt_id="mine")
+    with pytest.raises(semel.LedgerError):
+        client.batch(pb.BatchRequest(items=[Item(reserve=reserve()), Item(reserve=chosen)]))
+    client.close()
+    assert state() is None
+    # Whoever chose an `attempt_id` can still come back for its reservation.
+    assert direct.get(pb.GetRequest(key=chosen.key)).record.state == pb.STATE_IN_PROGRESS
+
+
+def test_a_cancelled_batch_is_withdrawn(network, reserve, state):
+    client, cancelled = semel.AsyncClient(network.url), threading.Event()
+    network.after["Batch"] = until(cancelled)
+
+    async def main():
+        batch = asyncio.create_task(client.batch(pb.BatchRequest(items=[Item(reserve=reserve())])))
+        await asyncio.to_thread(eventually, state)
+        batch.cancel()
+        await asyncio.wait([batch])
+        cancelled.set()
+        await client.close()
+
+    asyncio.run(main())
+    assert state() is None
 
 
 def test_a_batch_outlasts_an_outage_of_the_store(processes, reserve):

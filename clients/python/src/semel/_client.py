@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from . import _background
 from ._attempt import AsyncAttempt, Attempt
+from ._batch import Batch
 from ._ledger import Ledger, copy
 from ._replicas import Replicas, Reply
 from ._run import Answer, Run
@@ -24,7 +25,7 @@ class _Client:
         token: str | None = None,
         tls: grpc.ChannelCredentials | None = None,
         resend_for: float = 10,
-        commit_for: float = 60,
+        commit_for: float = 600,
     ) -> None:
         """Connects on first use.
 
@@ -44,9 +45,6 @@ class _Client:
 
     def _call(self, request: Message, reply: type[Reply]) -> Future[Reply]:
         return self._ledger.start(self._ledger.call(copy(request), reply))
-
-    def _batch(self, request: pb.BatchRequest) -> Future[pb.BatchResponse]:
-        return self._ledger.start(self._ledger.batch(copy(request)))
 
     def _close(self) -> Future[None]:
         return _background.start(self._ledger.close())
@@ -96,10 +94,11 @@ class Client(_Client):
     def batch(self, request: pb.BatchRequest) -> pb.BatchResponse:
         """Makes many independent calls, answered in order. The holds are yours to extend.
 
-        A Reserve without an `attempt_id` is given one, and items that find the store unavailable
-        are sent again.
+        A Reserve without an `attempt_id` is given one, and its key is freed if its answer never
+        reaches you. A failed item is sent again, as a call of its own would be.
         """
-        return self._batch(request).result()
+        with Batch(self._ledger, request) as reply:
+            return reply.result()
 
     def close(self) -> None:
         """Waits for the work and the calls under way, then disconnects."""
@@ -150,7 +149,8 @@ class AsyncClient(_Client):
 
     async def batch(self, request: pb.BatchRequest) -> pb.BatchResponse:
         """See `Client.batch`."""
-        return await wrap_future(self._batch(request))
+        with Batch(self._ledger, request) as reply:
+            return await wrap_future(reply)
 
     async def close(self) -> None:
         """See `Client.close`."""

@@ -15,6 +15,10 @@ class NoEffect(Exception):
     _is_spent = False
 
 
+class Abandoned(Exception):
+    """A middleware's application did not give a final answer. The text says what it did."""
+
+
 class LedgerError(Exception):
     """The ledger refused a call, or could not be reached.
 
@@ -56,6 +60,13 @@ def is_passing(error: LedgerError) -> bool:
 
 
 def is_passing_or_locked_out(error: LedgerError) -> bool:
-    """Also a refused credential, as during a botched rotation. For calls that end an attempt."""
+    """Also a refused credential, as during a botched rotation."""
     locked_out = {StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED}
     return is_passing(error) or error.code in locked_out
+
+
+def is_not_final(error: LedgerError) -> bool:
+    """Whether a Commit or Release is sent again: it is, unless it can never succeed."""
+    is_malformed = error.code in {StatusCode.INVALID_ARGUMENT, StatusCode.OUT_OF_RANGE}
+    final_reasons = {"RESERVATION_LOST", "ALREADY_COMMITTED", "UNREADABLE_RECORD"}
+    return not is_malformed and error.reason not in final_reasons

@@ -1,0 +1,77 @@
+// A Reserve that failed may still have applied, and its key would then be abandoned although no
+// work ran. Such keys are freed once the ledger is back, as far as memory allows.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { create, toBinary } from "@bufbuild/protobuf";
+import { DurationSchema } from "@bufbuild/protobuf/wkt";
+import { isNotFinal, isPassingOrLockedOut } from "./errors.js";
+import {
+  Ledger,
+  type ReserveRequest,
+  ReserveRequestSchema,
+  State,
+} from "./generated/semel/v1/ledger_pb.js";
+import type { Connection, Send } from "./replicas.js";
+
+/** What the requests that wait to be withdrawn may add up to, and the least that one counts for. */
+const MAX_BYTES = 64 << 20;
+const MIN_REQUEST_BYTES = 4 << 10;
+
+/** More at once would overload a ledger that has just come back. */
+const MAX_AT_ONCE = 32;
+
+/** How long a client that is closing waits for the next withdrawal to end. */
+const DRAIN_PATIENCE_MS = 2000;
+
+export class Withdrawals {
+  readonly #waiting: { request: ReserveRequest; bytes: number; giveUpAt: number }[] = [];
+  #room = MAX_BYTES;
+  #workers = 0;
+  #ended = 0;
+
+  constructor(private readonly connection: Connection) {}
+
+  add(request: ReserveRequest): void {
+    const bytes = Math.max(toBinary(ReserveRequestSchema, request).length, MIN_REQUEST_BYTES);
+    if (!request.key?.value || bytes > this.#room) return;
+    this.#room -= bytes;
+    const giveUpAt = performance.now() + this.connection.commitForMs;
+    this.#waiting.push({ request, bytes, giveUpAt });
+    if (this.#workers < MAX_AT_ONCE) this.#work();
+  }
+
+  /** Waits for as long as withdrawals keep ending, which they do not while the ledger is down. */
+  async drain(): Promise<void> {
+    for (let ended = -1; ended < this.#ended; ) {
+      ended = this.#ended;
+      const giveUpAt = performance.now() + DRAIN_PATIENCE_MS;
+      while (this.#workers > 0 && performance.now() < giveUpAt) await sleep(10);
+    }
+  }
+
+  async #work(): Promise<void> {
+    this.#workers++;
+    for (let next = this.#waiting.shift(); next; next = this.#waiting.shift()) {
+      // It fails where the key has no record, and otherwise leaves the hold to lapse.
+      await this.#withdraw(next.request, next.giveUpAt).catch(() => {});
+      this.#room += next.bytes;
+      this.#ended++;
+    }
+    this.#workers--;
+  }
+
+  async #withdraw(request: ReserveRequest, giveUpAt: number): Promise<void> {
+    const resend = <Reply>(call: (send: Send) => Promise<Reply>, isResent = isPassingOrLockedOut) =>
+      this.connection.replicas.resend(giveUpAt - performance.now(), call, isResent);
+    const { record } = await resend((send) =>
+      send(Ledger.method.get, { record: { case: "key", value: request.key ?? {} } }),
+    );
+    if (record?.state === State.COMMITTED) return;
+    // Only the `attemptId` can win this record back: the call takes nothing over.
+    const again = { ...request, wait: create(DurationSchema), resume: false, cost: 0n };
+    const { reservation } = await resend((send) => send(Ledger.method.reserve, again));
+    if (!reservation) return;
+    const release = { token: reservation.token, noEffect: true };
+    await resend((send) => send(Ledger.method.release, release), isNotFinal);
+  }
+}
