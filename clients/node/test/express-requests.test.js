@@ -1,10 +1,12 @@
+// What is particular to Express. The rules of every edge are in tests/http/scenarios.yaml.
+
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import express from "express";
 import express4 from "express4";
 import { idempotency } from "semel-client/express";
 import { startApi } from "./api.js";
-import { ledger, newClient, startGateway, startLink } from "./support.js";
+import { ledger, newClient, startLink, until } from "./support.js";
 
 const echo = (request, response) => response.status(201).json(request.body ?? {});
 const withKey = (key) => ({ headers: { "Idempotency-Key": key } });
@@ -42,44 +44,35 @@ describe("a request", { concurrency: true }, () => {
     assert.equal(parsed.runs + twice.runs, 0);
   });
 
-  it("has one key, bare or quoted, in its own scope", async (t) => {
+  it("has the same path when it names its host", async (t) => {
     const api = await startApi(t, echo);
-    await api.send(withKey('a"b'));
-    assert.ok((await api.send(withKey('"a\\"b"'))).replayed);
-    const stranger = { "Idempotency-Key": 'a"b', "X-Api-Key": api.scope.repeat(20) };
-    assert.equal((await api.send({ headers: stranger })).status, 201);
-    for (const key of [["a", "b"], '"a', '"a", "b"', "\xff"]) {
-      assert.equal((await api.send(withKey(key))).code, "idempotency_key_invalid");
-    }
-    assert.equal((await api.send(withKey(undefined))).code, "idempotency_key_required");
-    assert.equal((await api.send({ headers: { "X-Api-Key": undefined } })).status, 401);
-    assert.equal(api.runs, 2);
+    await api.send({ path: "/shops/7" });
+    assert.ok((await api.send({ path: "http://api.test/shops/7#top" })).replayed);
   });
 
-  it("has one spelling of its path", async (t) => {
-    const api = await startApi(t, echo, { errorFormat: "problem" });
-    await api.send({ path: "/shops/7/caf%c3%a9" });
-    for (const path of ["/shops/%37/caf%C3%A9", "http://api.test/shops/7/caf%C3%A9#top"]) {
-      assert.ok((await api.send({ path })).replayed, path);
-    }
-    for (const path of ["/a/../b", "/a/%2e", "//a", "/a%2Fb", "/a;b", "/a%00"]) {
-      const { code, headers } = await api.send({ path });
-      assert.equal(code, "ambiguous_request", path);
-      assert.equal(headers["content-type"], "application/problem+json");
-    }
-    assert.equal(api.runs, 1);
+  it("has its key read from a body that a parser has kept", async (t) => {
+    const api = await startApi(t, echo, { key: "json:/events/1/id" });
+    const body = '{"events":[{"id":1},{"id":"evt_2"}]}';
+    await api.send({ body, ...withKey("a") });
+    assert.ok((await api.send({ body, ...withKey("b") })).replayed);
   });
 
-  it("is refused past the body limit, unless its route is exempt", async (t) => {
-    const count = (request, response) => response.send(`${request.body.length}`);
-    const after = express.raw({ type: "*/*", limit: "1mb" });
-    const api = await startApi(t, count, { before: [], after, maxBodyBytes: 1000 });
-    assert.equal((await api.send({ body: "x".repeat(1001) })).code, "body_too_large");
-    assert.equal((await api.send({ method: "GET", body: "x".repeat(500_000) })).text, "500000");
-    assert.equal((await api.send({ body: "x".repeat(1000) })).text, "1000");
+  it("that has stalled gives way when memory is short", async (t) => {
+    const limits = { maxBodyBytes: 2 << 20, maxBufferedBytes: 4 << 20 };
+    const api = await startApi(t, echo, { before: [], ...limits });
+    const headers = { "Idempotency-Key": "stalled", "Content-Length": 2 << 20 };
+    let refusal;
+    api.send({ headers, body: "x".repeat((2 << 20) - 1) }).then(({ code }) => {
+      refusal = code;
+    });
+    await until(async () => {
+      assert.equal((await api.send({ body: "x".repeat(1000) })).status, 201);
+      return refusal;
+    });
+    assert.equal(refusal, "gateway_overloaded");
   });
 
-  it("meets limits and ceilings", async (t) => {
+  it("takes its cost and attributes from functions", async (t) => {
     const limited = await startApi(t, echo, { namespace: "limited", reserve: () => ({ cost: 2 }) });
     assert.match((await limited.send()).headers.ratelimit, /r=0/);
     assert.ok((await limited.send()).replayed);
@@ -93,33 +86,28 @@ describe("a request", { concurrency: true }, () => {
     assert.equal((await bank.send({ body: '{"amount":"100"}' })).status, 201);
   });
 
-  it("does not run while the ledger is down, unless it may pass", async (t) => {
+  it("is reported when the ledger is down", async (t) => {
     const link = await startLink(t);
     link.cut();
-    const client = newClient(t, link.url, { resendForMs: 0 });
-    const api = await startApi(t, echo, { client, passWhenDown: ["GET"] });
-    const { status, code, headers } = await api.send();
-    assert.deepEqual([status, code, headers["retry-after"]], [503, "ledger_unavailable", "1"]);
-    assert.equal((await api.send({ method: "GET" })).status, 503);
-    assert.equal((await api.send({ method: "GET", ...withKey(undefined) })).status, 201);
-    assert.deepEqual([api.runs, api.errors.length], [1, 3]);
+    const api = await startApi(t, echo, { client: newClient(t, link.url, { resendForMs: 0 }) });
+    assert.equal((await api.send()).status, 503);
+    assert.equal(api.errors[0].name, "NotReservedError");
   });
+});
 
-  it("is the same request to the gateway", async (t) => {
-    const api = await startApi(t, echo, { before: [] });
-    const { url } = await startGateway("--upstream", api.url, "--scope", "header:X-Api-Key");
-    const key = Buffer.from('"clé"').toString("latin1");
-    for (const bytes of [10, (4 << 20) - (128 << 10), (4 << 20) - (128 << 10) + 1]) {
-      const request = {
-        path: `/p%61y%7b/${bytes}?a=%41`,
-        body: "x".repeat(bytes),
-        ...withKey(key),
-      };
-      await api.send(request);
-      // Express would have added its own header, had the gateway passed the request on.
-      const { replayed, headers } = await api.send({ ...request, url });
-      assert.deepEqual([replayed, headers["x-powered-by"]], [true, undefined]);
-    }
-    assert.equal(api.runs, 3);
-  });
+it("names a mistaken option", () => {
+  for (const [options, message] of [
+    [{ freeStatuses: [202] }, /202 cannot free or abandon/],
+    [{ abandonStatuses: "50x" }, /"50x" is neither a status/],
+    [{ key: "const:a" }, /const cannot be a key's source/],
+    [{ key: "json:id" }, /starts with a slash: \/id/],
+    [{ key: "json:/id", keyHeader: "Id" }, /not both/],
+    [{ scope: "heder:X-Api-Key" }, /"heder:X-Api-Key" is none of header:NAME/],
+    [{ corsOrigins: "https://shop.example/" }, /nor an origin like/],
+    [{ trustedProxies: "10.0.0/8" }, /neither an address nor a network/],
+    [{ retryHeader: "Should Retry" }, /no header name/],
+    [{ maxBufferedBytes: 1000 }, /must be at least 20971520/],
+  ]) {
+    assert.throws(() => idempotency(ledger, { scope: () => "a", ...options }), message);
+  }
 });

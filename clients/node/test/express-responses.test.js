@@ -4,7 +4,8 @@ import { Readable } from "node:stream";
 import { describe, it } from "node:test";
 import { gunzipSync } from "node:zlib";
 import compression from "compression";
-import { idempotency } from "semel-client/express";
+import express from "express";
+import express4 from "express4";
 import { startApi } from "./api.js";
 import { latch, ledger, newClient, recordOf, startLink, until } from "./support.js";
 
@@ -12,25 +13,6 @@ const retryOf = (api) => api.send().then(({ code, replayed }) => code ?? (replay
 const waiting = { reserve: () => ({ waitMs: 60_000 }) };
 
 describe("a response", { concurrency: true }, () => {
-  for (const [retry, statuses] of [
-    ["replay", [200, 204, 302, 402, 404]],
-    [false, [401, 403, 408, 425, 429, 503]],
-    ["idempotency_unresolved", [500, 502]],
-  ]) {
-    it(`of ${statuses} leads to ${retry || "a new run"}`, async (t) => {
-      for (const status of statuses) {
-        const api = await startApi(t, (_, response) => response.sendStatus(status));
-        assert.equal((await api.send()).status, status);
-        assert.equal(await retryOf(api), retry);
-        assert.equal(api.runs, retry ? 1 : 2);
-      }
-    });
-  }
-
-  it("is always committed when it is a success", () => {
-    assert.throws(() => idempotency(ledger, { scope: () => "a", freeStatuses: [200] }), RangeError);
-  });
-
   it("that is an exception abandons the attempt, which can be resumed", async (t) => {
     const handler = async (_, response) => {
       const { attempt } = response.locals;
@@ -40,7 +22,7 @@ describe("a response", { concurrency: true }, () => {
     };
     const api = await startApi(t, handler, { reserve: () => ({ resume: true }) });
     assert.equal((await api.send()).status, 500);
-    assert.match(api.errors[0].message, /abandoned, as its handler answered 500/);
+    assert.match(api.errors[0].message, /abandoned: status 500/);
     assert.equal((await api.send()).text, "debited");
   });
 
@@ -77,16 +59,6 @@ describe("a response", { concurrency: true }, () => {
     });
   }
 
-  it("from another kind of client cannot break the framing", async (t) => {
-    const api = await startApi(t, assert.fail);
-    const request = { scope: api.scope, key: api.key, method: "POST", path: "/payouts" };
-    const headers = { "Content-Length": "999", Split: "a\r\nb: c", "a b": "c", Price: "5 €" };
-    await ledger.once({ ...request, body: "{}" }, () => ({ headers, body: "paid" }));
-    const replay = await api.send();
-    assert.deepEqual([replay.status, replay.text, replay.headers.split], [200, "paid", undefined]);
-    assert.equal(`${Buffer.from(replay.headers.price, "latin1")}`, "5 €");
-  });
-
   it("too large to keep passes whole, and completes its key", async (t) => {
     const chunks = Array(3000).fill(Buffer.alloc(1000, "x"));
     for (const handler of [
@@ -97,18 +69,6 @@ describe("a response", { concurrency: true }, () => {
       assert.equal((await api.send()).bytes.length, 3e6);
       assert.equal(await retryOf(api), "idempotency_response_not_kept");
     }
-  });
-
-  it("is committed after the client has hung up", async (t) => {
-    const hangUp = new AbortController();
-    const handler = async (_, response) => {
-      hangUp.abort();
-      await once(response, "close");
-      response.send("paid");
-    };
-    const api = await startApi(t, handler, waiting);
-    await assert.rejects(api.send({ signal: hangUp.signal }));
-    assert.deepEqual([(await api.send()).text, api.runs], ["paid", 1]);
   });
 
   it("is not begun for a client that hung up during the Reserve", async (t) => {
@@ -127,13 +87,59 @@ describe("a response", { concurrency: true }, () => {
     assert.deepEqual([(await api.send()).text, api.runs], ["paid", 1]);
   });
 
-  it("that breaks off abandons the attempt", async (t) => {
-    const handler = (_, response) => {
-      response.write("pa");
-      throw new Error("halfway");
+  for (const [version, framework] of Object.entries({ 4: express4, 5: express })) {
+    it(`reaches its client when the handler then throws, in Express ${version}`, async (t) => {
+      const handler = (_, response) => {
+        response.status(201).json("paid");
+        throw new Error("afterwards");
+      };
+      const api = await startApi(t, handler, { framework });
+      const { status, text } = await api.send();
+      assert.deepEqual([status, text, await retryOf(api)], [201, '"paid"', "replay"]);
+    });
+  }
+
+  it("that never ends after a hang-up abandons the attempt", async (t) => {
+    const hangUp = new AbortController();
+    const api = await startApi(t, () => hangUp.abort(), { ...waiting, graceMs: 100 });
+    await assert.rejects(api.send({ signal: hangUp.signal }));
+    assert.equal(await retryOf(api), "idempotency_unresolved");
+  });
+
+  it("is seen by a function around the handlers", async (t) => {
+    const [statuses, endings] = [[429, 201], []];
+    const around = async (attempt, handle) => {
+      try {
+        const response = await handle();
+        endings.push(`${attempt.number} ${response.body}`);
+        return response;
+      } catch (error) {
+        endings.push("rolled back");
+        throw error;
+      }
     };
-    const api = await startApi(t, handler, { ...waiting, graceMs: 100 });
-    await assert.rejects(api.send());
+    const api = await startApi(t, (_, response) => response.sendStatus(statuses.shift()), {
+      around,
+    });
+    assert.deepEqual([(await api.send()).status, (await api.send()).status], [429, 201]);
+    assert.deepEqual([await retryOf(api), ...endings], ["replay", "rolled back", "1 Created"]);
+  });
+
+  it("can come from that function, in place of the handlers", async (t) => {
+    const api = await startApi(t, assert.fail, { around: () => ({ status: 201, body: "found" }) });
+    assert.deepEqual(
+      [(await api.send()).text, await retryOf(api), api.runs],
+      ["found", "replay", 0],
+    );
+  });
+
+  it("is not sent when that function fails", async (t) => {
+    const around = async (_, handle) => {
+      await handle();
+      throw new Error("the transaction could not be committed");
+    };
+    const api = await startApi(t, (_, response) => response.send("paid"), { around, ...waiting });
+    await assert.rejects(api.send(), { code: "ECONNRESET" });
     assert.equal(await retryOf(api), "idempotency_unresolved");
   });
 

@@ -8,6 +8,7 @@ import { connect, createServer } from "node:net";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
+import * as grpc from "@grpc/grpc-js";
 import { Client } from "semel-client";
 
 const ANY_PORT = "127.0.0.1:0";
@@ -55,10 +56,6 @@ function semel(command, args, announcement) {
 
 export function startReplica(...args) {
   return semel("serve", ["--etcd", etcd.url, "--policy", "policy.toml", ...args], /for gRPC/);
-}
-
-export function startGateway(...args) {
-  return semel("gateway", ["--ledger", replica.url, ...args], /Listening for (?!ops)/);
 }
 
 export const replica = await startReplica();
@@ -126,6 +123,30 @@ export async function startLink(t) {
       isCut = losesReplies = false;
     },
   };
+}
+
+/** A gRPC relay to the replica, which fails one method with each of the codes in turn. */
+export async function startRefuser(t, refused, codes) {
+  const asIs = (bytes) => bytes;
+  const options = { "grpc.enable_http_proxy": 0 };
+  const far = new grpc.Client(
+    `127.0.0.1:${replica.port}`,
+    grpc.credentials.createInsecure(),
+    options,
+  );
+  const server = new grpc.Server();
+  for (const method of ["Reserve", "Extend", "Commit"]) {
+    const path = `/semel.v1.Ledger/${method}`;
+    const relay = ({ request }, answer) => {
+      if (method === refused && codes.length > 0) answer({ code: codes.shift() });
+      else far.makeUnaryRequest(path, asIs, asIs, request, answer);
+    };
+    server.register(path, relay, asIs, asIs, "unary");
+  }
+  const bind = promisify(server.bindAsync.bind(server));
+  const port = await bind(ANY_PORT, grpc.ServerCredentials.createInsecure());
+  t.after(() => [server.forceShutdown(), far.close()]);
+  return `http://127.0.0.1:${port}`;
 }
 
 /** A request's record, or undefined. */

@@ -1,6 +1,5 @@
 """A FastAPI application behind the middleware, served by uvicorn."""
 
-import asyncio
 import json
 import socket
 import threading
@@ -8,7 +7,6 @@ from contextlib import contextmanager
 
 import uvicorn
 from fastapi import BackgroundTasks, FastAPI, Request, Response
-from fastapi.responses import StreamingResponse
 
 import semel
 from processes import PATIENCE, eventually
@@ -22,7 +20,7 @@ async def read_amount(request):
 
 
 def make_api(client, **options):
-    """`state.runs` has each body that reached a route. `state.go` lets the slow ones go on."""
+    """`state.runs` has each body that reached a route. `state.go` lets a background task end."""
     app = FastAPI()
     app.add_middleware(
         SemelMiddleware,
@@ -41,25 +39,11 @@ def make_api(client, **options):
 
     @app.api_route("/payouts", methods=["GET", "POST"])
     @app.post("/transfers")
-    async def pay(request: Request, status: int = 201, size: int = 0):
+    async def pay(request: Request, status: int = 201):
         runs.append(await request.body())
-        response = Response(b"run %d" % len(runs) + bytes(size), status, {"x-name": "Zo\xeb"})
+        response = Response(b"run %d" % len(runs), status)
         response.set_cookie("session", "1")
         return response
-
-    @app.post("/stream")
-    async def stream(request: Request, chunks: int, slow: bool = False, breaks: bool = False):
-        runs.append(await request.body())
-
-        async def produce():
-            for _ in range(chunks):
-                if slow:
-                    await asyncio.to_thread(go.wait, PATIENCE)
-                yield bytes(100_000)
-            if breaks:
-                raise RuntimeError("the stream broke off")
-
-        return StreamingResponse(produce())
 
     @app.post("/later")
     def later(tasks: BackgroundTasks):

@@ -1,9 +1,9 @@
-"""The middleware follows the gateway's rules."""
+"""What is particular to ASGI. The rules of every edge are in tests/http/scenarios.yaml."""
 
 import asyncio
+import select
 import socket
 import threading
-import uuid
 from contextlib import ExitStack
 
 import httpx
@@ -51,76 +51,9 @@ def is_replay(response):
     return "idempotent-replayed" in response.headers
 
 
-def test_a_retry_is_a_replay_without_cookies(api):
-    first = api.post("/payouts", headers=KEY, json={"a": 1, "b": 2})
-    again = api.post("/p%61youts", headers={"Idempotency-Key": '"key"'}, json={"b": 2, "a": 1})
-    assert (first.status_code, first.text, is_replay(first)) == (201, "run 1", False)
-    assert (again.status_code, again.text, is_replay(again)) == (201, "run 1", True)
-    assert (b"x-name", b"Zo\xeb") in again.headers.raw
-    assert ("set-cookie" in first.headers, "set-cookie" in again.headers) == (True, False)
-    assert code(api.post("/payouts", headers=KEY, json={})) == (409, "idempotency_conflict")
-    assert api.state.runs == [b'{"a":1,"b":2}']
-
-
 def test_a_path_is_one_endpoint_with_and_without_its_root(serve):
     api = serve(root_path="/v1")
     assert [api.post(p, headers=KEY).text for p in ("/v1/payouts", "/payouts")] == ["run 1"] * 2
-
-
-def test_scopes_of_any_length_or_encoding_are_kept_apart(api):
-    unique = uuid.uuid4().hex.encode()
-    scopes = [unique, unique * 30, unique * 31, unique + b"\xff", unique + b"\xfe"]
-    bodies = [api.post("/payouts", headers={**KEY, "X-Api-Key": s}).text for s in scopes * 2]
-    assert bodies == [f"run {number}" for number in range(1, 6)] * 2
-
-
-@pytest.mark.parametrize(
-    ("headers", "refusal"),
-    [
-        ([], (400, "idempotency_key_required")),
-        ([("Idempotency-Key", "a"), ("Idempotency-Key", "b")], (400, "idempotency_key_invalid")),
-        ([("Idempotency-Key", '"a", "b"')], (400, "idempotency_key_invalid")),
-        ([("Idempotency-Key", b"\xff")], (400, "idempotency_key_invalid")),
-        ([*KEY.items(), ("X-Api-Key", "")], (401, "unauthenticated")),
-        ([*KEY.items(), ("X-Api-Key", "a"), ("X-Api-Key", "b")], (400, "ambiguous_request")),
-    ],
-)
-def test_a_refused_request_does_not_run(api, headers, refusal):
-    assert code(api.post("/payouts", headers=headers)) == refusal
-    assert api.state.runs == []
-
-
-@pytest.mark.parametrize(
-    ("target", "statuses", "runs"),
-    [
-        ("/payouts?status=402", [402, 402], 1),
-        ("/payouts?status=429", [429, 429], 2),
-        ("/payouts?status=503", [503, 503], 2),
-        ("/payouts?status=502", [502, 409], 1),
-        ("/fail?no_effect=true", [500, 500], 2),
-        ("/fail?no_effect=false", [500, 409], 1),
-        ("/stream?chunks=3", [200, 200], 1),
-        ("/stream?chunks=3&breaks=true", [500, 409], 1),
-    ],
-)
-def test_how_an_attempt_ends(api, target, statuses, runs):
-    assert [api.post(target, headers=KEY).status_code for _ in range(2)] == statuses
-    assert len(api.state.runs) == runs
-
-
-@pytest.mark.parametrize("target", ["/payouts?size=4999995", "/stream?chunks=50"])
-def test_a_large_response_passes_whole_and_is_not_kept(api, target):
-    assert len(api.post(target, headers=KEY).content) == 5_000_000
-    assert code(api.post(target, headers=KEY)) == (410, "idempotency_response_not_kept")
-
-
-def test_a_body_over_the_limit_passes_only_where_it_is_exempt(serve):
-    api, body = serve(namespace="optional", max_body_bytes=1000), bytes(500_000)
-    assert api.post("/payouts", headers=KEY, content=body[:1000]).status_code == 201
-    assert code(api.post("/payouts", headers=KEY, content=body[:1001])) == (413, "body_too_large")
-    api.request("GET", "/payouts", headers=KEY, content=body)
-    api.post("/payouts", content=body)
-    assert api.state.runs == [body[:1000], body, body]
 
 
 def test_a_ceiling_reads_the_body_and_leaves_it_for_the_api(api):
@@ -129,27 +62,6 @@ def test_a_ceiling_reads_the_body_and_leaves_it_for_the_api(api):
     assert api.post("/transfers", headers=KEY, json={}).status_code == 400
     api.post("/transfers", headers=KEY, json={"amount": "100"})
     assert api.state.runs == [b'{"amount":"100"}']
-
-
-def test_limits_apply_with_and_without_a_key(serve):
-    api = serve(namespace="limited")
-    responses = [api.post("/payouts", headers=KEY), api.get("/payouts"), api.get("/payouts")]
-    assert [response.status_code for response in responses] == [201, 201, 429]
-    assert all("ratelimit" in response.headers for response in responses)
-    assert api.get("/health", headers={"X-Api-Key": ""}).json() == "ok"
-
-
-def test_the_work_is_committed_after_its_client_hangs_up(api):
-    target = "/stream?chunks=3&slow=true"
-    head = f"POST {target} HTTP/1.1\r\nHost: api\r\nX-Api-Key: {api.headers['X-Api-Key']}\r\n"
-    with socket.create_connection((api.base_url.host, api.base_url.port)) as connection:
-        connection.sendall(f"{head}Idempotency-Key: key\r\n\r\n".encode())
-        eventually(lambda: api.state.runs)
-    assert code(api.post(target, headers=KEY)) == (409, "idempotency_in_progress")
-    api.state.go.set()
-    eventually(lambda: is_replay(api.post(target, headers=KEY)))
-    assert len(api.post(target, headers=KEY).content) == 300_000
-    assert len(api.state.runs) == 1
 
 
 def test_the_work_is_committed_after_its_server_cancels_it(network, reserve, state):
@@ -189,35 +101,6 @@ def test_a_route_has_its_attempt(api, direct):
     assert direct.get(pb.GetRequest(record_id=record_id)).record.key.path == "/steps"
 
 
-def test_while_the_ledger_is_down_only_the_listed_methods_pass(serve, network):
-    api = serve(pass_when_down={"GET"}, error_format="problem")
-    network.before["*"] = always
-    for refused in (api.post("/payouts"), api.get("/payouts", headers=KEY)):
-        assert (refused.status_code, refused.json()["code"]) == (503, "ledger_unavailable")
-        assert refused.headers["retry-after"] == "1"
-    assert api.get("/payouts").text == "run 1"
-
-
-def test_a_response_from_elsewhere_cannot_break_the_framing(api, direct, reserve):
-    lines = {"Content-Length": "9", "Transfer-Encoding": "chunked", "X-A": "a\r\nb: c", "X-B": "€"}
-    headers = [pb.Header(name=name, value=value) for name, value in lines.items()]
-    direct.once(reserve(), lambda _: pb.Response(headers=headers, body=b"ok"))
-    replay = api.post("/payouts", headers=KEY, json={})
-    assert (replay.status_code, replay.text, replay.headers["x-b"]) == (200, "ok", "€")
-    assert not {"x-a", "b"} & set(replay.headers)
-
-
-def test_the_gateway_replays_what_the_middleware_kept(api, serve, processes, ledger):
-    # Should the gateway see a new key, this upstream would too.
-    upstream = serve(namespace="optional").base_url
-    flags = [f"--ledger={ledger.url}", f"--upstream={upstream}", "--scope=header:X-Api-Key"]
-    gateway = processes.semel("gateway", *flags).url
-    target, body = "/caf%c3%a9/a%3Ab?to=%2f", bytes(5 << 20)
-    assert api.post(target, headers=KEY, content=body).status_code == 404
-    replay = api.post(gateway + target, headers=KEY, content=body)
-    assert (replay.status_code, is_replay(replay)) == (404, True)
-
-
 def test_a_scope_that_is_not_text_is_named(ledger):
     app = SemelMiddleware(None, client=semel.AsyncClient(ledger.url), scope=lambda _: 7)
     http = httpx.AsyncClient(transport=httpx.ASGITransport(app))
@@ -225,6 +108,82 @@ def test_a_scope_that_is_not_text_is_named(ledger):
         asyncio.run(http.get("http://api/payouts"))
 
 
-def test_a_success_cannot_free_its_key(ledger):
-    with pytest.raises(ValueError, match="202 must be committed"):
-        SemelMiddleware(None, client=semel.AsyncClient(ledger.url), scope=str, free_statuses=[202])
+def test_a_request_that_is_left_out_needs_no_scope(api):
+    assert api.get("/health", headers={"X-Api-Key": ""}).json() == "ok"
+
+
+@pytest.mark.parametrize(("no_effect", "retry", "runs"), [(True, 500, 2), (False, 409, 1)])
+def test_only_no_effect_frees_the_key_of_a_route_that_raises(api, no_effect, retry, runs):
+    answers = [api.post(f"/fail?no_effect={no_effect}", headers=KEY) for _ in range(2)]
+    assert [answer.status_code for answer in answers] == [500, retry]
+    assert len(api.state.runs) == runs
+
+
+def test_a_function_around_the_application_sees_how_it_ends(serve):
+    endings = []
+
+    async def around(attempt, handle, _request):
+        try:
+            response = await handle()
+        except Exception:
+            endings.append("rolled back")
+            raise
+        endings.append((attempt.reservation.attempt, response.body))
+        return response
+
+    api = serve(around=around)
+    assert api.post("/payouts?status=429", headers=KEY).text == "run 1"
+    assert "set-cookie" in api.post("/payouts", headers=KEY).headers
+    assert api.post("/payouts", headers=KEY).text == "run 2"
+    assert endings == ["rolled back", (1, b"run 2")]
+
+
+def test_a_function_around_the_application_can_answer_in_its_place(serve):
+    async def around(_attempt, _handle, _request):
+        return pb.Response(status=201, body=b"found")
+
+    api = serve(around=around)
+    assert [api.post("/payouts", headers=KEY).text for _ in range(2)] == ["found"] * 2
+    assert api.state.runs == []
+
+
+def test_a_response_is_not_sent_when_the_function_around_it_fails(serve):
+    async def around(_attempt, handle, _request):
+        await handle()
+        raise RuntimeError("the transaction could not be committed")
+
+    api = serve(around=around)
+    assert [api.post("/payouts", headers=KEY).status_code for _ in range(2)] == [500, 409]
+
+
+def test_a_stalled_upload_gives_way_when_memory_is_short(serve):
+    api = serve(max_body_bytes=2 << 20, max_buffered_bytes=4 << 20)
+    head = "POST /payouts HTTP/1.1\r\nHost: api\r\nX-Api-Key: a\r\nIdempotency-Key: a\r\n"
+    with socket.create_connection((api.base_url.host, api.base_url.port), PATIENCE) as stalled:
+        stalled.sendall(f"{head}Content-Length: {2 << 20}\r\n\r\n".encode() + bytes((2 << 20) - 1))
+
+        def has_given_way():
+            assert api.post("/payouts", headers=KEY, content=bytes(1000)).status_code == 201
+            return select.select([stalled], [], [], 0)[0]
+
+        eventually(has_given_way)
+        assert stalled.recv(100).startswith(b"HTTP/1.1 503")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"free_statuses": [202]}, "202 must be committed"),
+        ({"abandon_statuses": "50x"}, "'50x' is neither a status"),
+        ({"key": "const:a"}, "const cannot be a key's source"),
+        ({"key": "json:id"}, "starts with a slash: /id"),
+        ({"key": "json:/id", "key_header": "Id"}, "not both"),
+        ({"scope": "heder:X-Api-Key"}, "'heder:X-Api-Key' is none of header:NAME"),
+        ({"cors_origins": "https://shop.example/"}, "nor an origin like"),
+        ({"retry_header": "Should Retry"}, "no header name"),
+        ({"max_buffered_bytes": 1000}, "must be at least 20971520"),
+    ],
+)
+def test_a_mistaken_option_is_named(ledger, options, message):
+    with pytest.raises(ValueError, match=message):
+        SemelMiddleware(None, client=semel.AsyncClient(ledger.url), **{"scope": str, **options})

@@ -1,6 +1,10 @@
 // A request's own bytes. A parsed body would not do: JSON.parse makes two large amounts one.
 
 import type { IncomingMessage } from "node:http";
+import { Room } from "./budget.js";
+import { Bytes } from "./bytes.js";
+import type { Settings } from "./options.js";
+import { mayHaveMembers, validJson } from "./pointer.js";
 import { Refusal } from "./refusal.js";
 
 const keptBodies = new WeakMap<IncomingMessage, Buffer>();
@@ -10,44 +14,86 @@ export function keepBody(request: IncomingMessage, _response: unknown, body: Buf
   keptBodies.set(request, body);
 }
 
-/** The whole body, or at least `limit + 1` bytes of it. Whoever reads next still gets it all. */
-export async function readBody(
-  request: IncomingMessage & { body?: unknown },
-  limit: number,
-): Promise<Buffer> {
-  const kept = keptBodies.get(request) ?? request.body;
-  if (kept instanceof Buffer) return kept;
-  if (request.readableDidRead) {
-    throw new Error(
-      "the request's body was read before idempotency(): " +
-        "give its parser { verify: keepBody }, or put that parser later",
-    );
-  }
-  return request.readableEnded ? Buffer.of() : peek(request, limit);
-}
+/** Reads no more of a body than is needed. Whoever reads the request next still gets it all. */
+export class Body {
+  readonly room: Room;
+  /** The bytes that were read and put back, which have their room already. */
+  #counted = 0;
+  #hasPeeked = false;
 
-/** Never reads past the last byte, since a stream that has ended takes nothing back. */
-function peek(request: IncomingMessage, limit: number): Promise<Buffer> {
-  return new Promise((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    let length = 0;
-    const onClose = () => reject(new Refusal("bad_request", "The request's body broke off."));
-    const take = () => {
-      if (request.readableLength > 0) {
-        length += request.readableLength;
-        chunks.push(request.read());
-      }
-      if (!request.complete && length <= limit) return false;
-      request.off("readable", take).off("close", onClose);
-      const body = Buffer.concat(chunks);
-      request.unshift(body);
-      resolve(body);
-      return true;
-    };
-    if (request.destroyed) return onClose();
-    if (take()) return;
-    // With no read under way, a new listener would start one later, and so end an empty body.
-    request.read(0);
-    request.on("readable", take).on("close", onClose);
-  });
+  constructor(
+    private readonly request: IncomingMessage & { body?: unknown },
+    private readonly settings: Settings,
+  ) {
+    this.room = new Room(settings.clientBudget);
+  }
+
+  /** Undefined for a body that is over the limit. */
+  async whole(): Promise<Buffer | undefined> {
+    const body = await this.#read(() => false);
+    return body.length > this.settings.maxBodyBytes ? undefined : body;
+  }
+
+  /** Undefined for a body that is not JSON. One that does not even start as JSON streams. */
+  async json(): Promise<string | undefined> {
+    const start = await this.#read((bytes) => mayHaveMembers(bytes) !== undefined);
+    if (!mayHaveMembers(start)) return undefined;
+    const body = await this.whole();
+    if (!body) throw Refusal.bodyTooLarge(this.settings.maxBodyBytes);
+    return validJson(body);
+  }
+
+  async #read(isEnough: (start: Buffer) => boolean): Promise<Buffer> {
+    const { request } = this;
+    const kept = keptBodies.get(request) ?? request.body;
+    if (kept instanceof Buffer) return kept;
+    if (request.readableDidRead && !this.#hasPeeked) {
+      throw new Error(
+        "the request's body was read before idempotency(): " +
+          "give its parser { verify: keepBody }, or put that parser later",
+      );
+    }
+    this.#hasPeeked = true;
+    return request.readableEnded ? Buffer.of() : this.#peek(isEnough);
+  }
+
+  /** Never reads past the last byte, since a stream that has ended takes nothing back. */
+  #peek(isEnough: (start: Buffer) => boolean): Promise<Buffer> {
+    const { request, room } = this;
+    const { maxBodyBytes, clientTimeoutMs } = this.settings;
+    return new Promise((resolve, reject) => {
+      const bytes = new Bytes();
+      const stop = (refusal?: Refusal) => {
+        clearTimeout(timeout);
+        request.off("readable", take).off("close", onClose);
+        room.finish();
+        if (refusal) {
+          reject(refusal);
+        } else {
+          request.unshift(bytes.view());
+          resolve(bytes.view());
+        }
+        return true;
+      };
+      const onClose = () => stop(new Refusal("bad_request", "The request's body broke off."));
+      const onNoRoom = () => stop(Refusal.overloaded());
+      const timeout = setTimeout(() => {
+        stop(new Refusal("request_timeout", "The request's body did not arrive in time."));
+      }, clientTimeoutMs);
+
+      const take = (): boolean => {
+        if (request.readableLength > 0) bytes.append(request.read());
+        // The chunk that passes the limit is the last, and is let off its excess.
+        const counted = Math.min(bytes.length, maxBodyBytes);
+        if (!room.grow(counted - this.#counted, onNoRoom)) return onNoRoom();
+        this.#counted = counted;
+        const isDone = request.complete || bytes.length > maxBodyBytes || isEnough(bytes.view());
+        return isDone && stop();
+      };
+      if (request.destroyed ? onClose() : take()) return;
+      // With no read under way, a new listener would start one later, and so end an empty body.
+      request.read(0);
+      request.on("readable", take).on("close", onClose);
+    });
+  }
 }

@@ -1,99 +1,166 @@
 // Holds a handler's response back until the ledger knows of it.
 
 import type { ServerResponse } from "node:http";
-import { type Header, MAX_RESPONSE_BYTES, type WorkResponse } from "../messages.js";
-import { endToEnd } from "./replay.js";
+import { finished } from "node:stream";
+import { type Header, MAX_RESPONSE_BYTES } from "../messages.js";
+import type { Room } from "./budget.js";
+import { Bytes } from "./bytes.js";
+import { beforeHead } from "./responses.js";
 
-type Head = { status: number; headers: Header[] };
 type Callback = () => void;
 
-export interface Capture {
-  /** Resolves when the response has ended, or has grown too large to keep. */
-  written: Promise<Head & WorkResponse>;
-  /** Sends what was held back, and lets the rest through. */
-  send(): void;
+export interface Written {
+  status: number;
+  /** Those that the handler set. */
+  headers: Header[];
+  /** Undefined for a body that is not kept. */
+  body: Buffer | undefined;
 }
 
 /**
  * `writeHead` sends nothing yet, so it is let through: `headersSent` then keeps an error handler
  * from writing a second response after the first.
  */
-export function capture(response: ServerResponse): Capture {
-  const { writeHead, write, end } = response;
-  const earlier = new Map(response.getHeaderNames().map((name) => [name, values(response, name)]));
-  const chunks: Buffer[] = [];
-  const endCallbacks: Callback[] = [];
-  let head: Head = { status: response.statusCode, headers: [] };
-  let length = 0;
-  let hasEnded = false;
-  let isSent = false;
+export class Capture {
+  /** Resolves when the response has ended or cannot be kept, and with nothing if it broke off. */
+  readonly written: Promise<Written | undefined>;
+  readonly #response: ServerResponse;
+  readonly #room: Room;
+  readonly #inner: Pick<ServerResponse, "write" | "end">;
+  readonly #endCallbacks: Callback[] = [];
+  #resolve: (written?: Written) => void = () => {};
+  #head: Omit<Written, "body"> = { status: 0, headers: [] };
+  #body = new Bytes();
+  #hasEnded = false;
+  #isKept = true;
+  #isHolding = true;
+  #letSocketClose: Callback | undefined;
 
-  const written: Capture["written"] = new Promise((resolve) => {
-    const hold = (args: unknown[]): Callback | undefined => {
-      const [data, encoding] = args.filter((argument) => typeof argument !== "function");
-      const chunk = Buffer.from((data ?? "") as string, encoding as BufferEncoding);
-      if (!response.headersSent) response.writeHead(response.statusCode);
-      if (!hasEnded) {
-        chunks.push(chunk);
-        length += chunk.length;
-      }
-      if (length > MAX_RESPONSE_BYTES) resolve({ ...head, bodyOmitted: true });
-      return args.find((argument) => typeof argument === "function") as Callback | undefined;
-    };
+  constructor(response: ServerResponse, room: Room, graceMs: number) {
+    this.#response = response;
+    this.#room = room;
+    this.#inner = { write: response.write, end: response.end };
+    this.written = new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+    response.write = (...args: unknown[]) => this.#write(args);
+    response.end = (...args: unknown[]) => this.#end(args);
+    this.#watchHead();
+    this.#watchConnection(graceMs);
+  }
 
-    response.write = (...args: unknown[]) => {
-      if (isSent) return Reflect.apply(write, response, args);
-      const callback = hold(args);
-      if (callback) process.nextTick(callback);
-      return length <= MAX_RESPONSE_BYTES;
-    };
-
-    response.end = (...args: unknown[]) => {
-      if (isSent) return Reflect.apply(end, response, args);
-      const callback = hold(args);
-      if (callback) endCallbacks.push(callback);
-      hasEnded = true;
-      if (length <= MAX_RESPONSE_BYTES) resolve({ ...head, body: Buffer.concat(chunks) });
-      return response;
-    };
-  });
-
-  // The head is read before earlier middleware, such as compression, changes it for other bytes.
-  response.writeHead = (status: number, ...rest: unknown[]) => {
-    if (!response.headersSent) {
-      setHeaders(response, rest.find((argument) => typeof argument === "object") ?? {});
-      // Earlier middleware runs again for a replay, and sets its own request id or CORS headers.
-      const own = response
-        .getHeaderNames()
-        .filter((name) => values(response, name).join("\n") !== earlier.get(name)?.join("\n"))
-        .flatMap((name) => values(response, name).map((value): Header => [name, value]));
-      head = { status: Number(status), headers: endToEnd(own) };
-    }
-    const reason = rest.filter((argument) => typeof argument === "string");
-    return Reflect.apply(writeHead, response, [status, ...reason]);
-  };
-
-  const send = () => {
-    if (isSent) return;
-    isSent = true;
-    const body = Buffer.concat(chunks.splice(0));
-    if (hasEnded) {
-      for (const callback of endCallbacks) response.once("finish", callback);
-      Reflect.apply(end, response, body.length > 0 ? [body] : []);
-    } else if (body.length > 0 && Reflect.apply(write, response, [body])) {
+  /** Sends what was held back, and lets the rest through. */
+  send(): void {
+    if (!this.#isHolding) return;
+    const response = this.#response;
+    const body = this.#body.view();
+    this.#stopHolding();
+    if (this.#hasEnded) {
+      for (const callback of this.#endCallbacks) response.once("finish", callback);
+      Reflect.apply(this.#inner.end, response, body.length > 0 ? [body] : []);
+    } else if (body.length > 0 && Reflect.apply(this.#inner.write, response, [body])) {
       response.emit("drain");
     }
+  }
+
+  /** The response's head cannot be taken back, so its client gets a broken connection. */
+  discard(): void {
+    this.#stopHolding();
+    this.#response.destroy();
+  }
+
+  #stopHolding(): void {
+    this.#isHolding = false;
+    this.#body = new Bytes();
+    this.#room.giveBack();
+    this.#letSocketClose?.();
+  }
+
+  #write(args: unknown[]): boolean {
+    if (!this.#isHolding) return Reflect.apply(this.#inner.write, this.#response, args);
+    const { length, callback } = this.#hold(args);
+    if (this.#isKept && !this.#room.grow(length, () => this.#stopKeeping())) this.#stopKeeping();
+    if (callback) process.nextTick(callback);
+    return this.#isKept;
+  }
+
+  #end(args: unknown[]): ServerResponse {
+    if (!this.#isHolding) return Reflect.apply(this.#inner.end, this.#response, args);
+    const { callback } = this.#hold(args);
+    if (callback) this.#endCallbacks.push(callback);
+    this.#hasEnded = true;
+    this.#room.finish();
+    this.#letSocketClose ??= keepSocketOpen(this.#response);
+    this.#resolve({ ...this.#head, body: this.#body.view() });
+    return this.#response;
+  }
+
+  #hold(args: unknown[]): { length: number; callback: Callback | undefined } {
+    const response = this.#response;
+    const [data, encoding] = args.filter((argument) => typeof argument !== "function");
+    const callback = args.find((argument) => typeof argument === "function") as Callback;
+    if (this.#hasEnded) return { length: 0, callback };
+    const chunk = Buffer.from((data ?? "") as string, encoding as BufferEncoding);
+    if (!response.headersSent) response.writeHead(response.statusCode);
+    this.#body.append(chunk);
+    if (this.#body.length > MAX_RESPONSE_BYTES) this.#stopKeeping();
+    return { length: chunk.length, callback };
+  }
+
+  #stopKeeping(): void {
+    this.#isKept = false;
+    this.#resolve({ ...this.#head, body: undefined });
+  }
+
+  /** The head is read before earlier middleware, such as compression, changes it for other bytes. */
+  #watchHead(): void {
+    const response = this.#response;
+    const values = (name: string) => [response.getHeader(name) ?? []].flat().map(String);
+    const earlier = new Map(response.getHeaderNames().map((name) => [name, values(name)]));
+    beforeHead(response, (status) => {
+      // Earlier middleware runs again for a replay, and sets its own request id or CORS headers.
+      const headers = response
+        .getHeaderNames()
+        .filter((name) => values(name).join("\n") !== earlier.get(name)?.join("\n"))
+        .flatMap((name) => values(name).map((value): Header => [name, value]));
+      this.#head = { status, headers };
+    });
+  }
+
+  /** A handler goes on after a hang-up, but one that has failed halfway never ends its response. */
+  #watchConnection(graceMs: number): void {
+    const response = this.#response;
+    const { socket } = response.req;
+    let grace: NodeJS.Timeout | undefined;
+    const stopWatching = finished(response, () => {
+      const hasHungUp = socket.readableEnded || socket.errored;
+      const hasFailed = response.errored || (response.headersSent && !hasHungUp);
+      grace = setTimeout(() => this.#resolve(), hasFailed ? 0 : graceMs);
+    });
+    this.written.then(() => {
+      stopWatching();
+      clearTimeout(grace);
+    });
+  }
+}
+
+/**
+ * Express destroys the socket when a handler throws after its response, as it takes the response
+ * for sent. This puts that off until the returned function is called and the response has left.
+ */
+function keepSocketOpen(response: ServerResponse): Callback {
+  const { socket } = response;
+  // The socket is gone, or it is still busy with the response to an earlier, pipelined request.
+  if (!socket) return () => {};
+  const { destroy } = socket;
+  let isAsked = false;
+  socket.destroy = (...args: [Error?]) => {
+    if (args[0] || socket.readableEnded) return Reflect.apply(destroy, socket, args);
+    isAsked = true;
+    return socket;
   };
-  return { written, send };
-}
-
-function values(response: ServerResponse, name: string): string[] {
-  return [response.getHeader(name) ?? []].flat().map(String);
-}
-
-/** `writeHead` takes an object, or names and values by turns. */
-function setHeaders(response: ServerResponse, headers: object): void {
-  const list = Array.isArray(headers) ? headers : Object.entries(headers).flat();
-  for (let at = 0; at < list.length; at += 2) response.removeHeader(list[at]);
-  for (let at = 0; at < list.length; at += 2) response.appendHeader(list[at], list[at + 1]);
+  return () => {
+    socket.destroy = destroy;
+    if (isAsked) finished(response, () => socket.destroy());
+  };
 }

@@ -1,34 +1,33 @@
 // One request, from its head to the ledger's outcome and on to an answer.
 
-import { finished } from "node:stream";
 import type { Request as HttpRequest, Response as HttpResponse } from "express";
 import type { Attempt } from "../attempt.js";
-import type { Client } from "../client.js";
-import { isPassing, LedgerError } from "../errors.js";
-import { ErrorReason } from "../generated/semel/v1/ledger_pb.js";
-import type { Request, Response, WorkResponse } from "../messages.js";
-import { readBody } from "./body.js";
-import { type Capture, capture } from "./capture.js";
-import { canonicalPath, readContentType, readKey, toValue } from "./head.js";
+import type { Answer, Client } from "../client.js";
+import { AbandonedError, isPassing, NotReservedError } from "../errors.js";
+import { ErrorReason, Outcome } from "../generated/semel/v1/ledger_pb.js";
+import type { Header, Request, Response, WorkResponse } from "../messages.js";
+import { Body } from "./body.js";
+import { Room } from "./budget.js";
+import { Capture } from "./capture.js";
+import { negotiate } from "./codings.js";
+import { describe, UNACCEPTABLE_KEY } from "./describe.js";
+import { NO_EFFECT } from "./endings.js";
+import { requestHeaders } from "./headers.js";
 import type { Settings } from "./options.js";
 import { Refusal } from "./refusal.js";
-import { appendHeaders, respond } from "./replay.js";
+import { appendHeaders, beforeHead, makeRoomFor, replayable, respond } from "./responses.js";
 
 /** How long a response waits for its Commit or Release, which then goes on without it. */
 const SETTLE_PATIENCE_MS = 5000;
 
-/**
- * Stands in for the key of a body that is over the limit. No policy accepts it, so the request
- * passes only on an exempt route; sending no key would also let it pass where keys are optional.
- */
-const UNACCEPTABLE_KEY = "body\u0001too large";
-
-/** Thrown, so that the key is freed, for a status that has already told the client why. */
+/** Thrown, so that the key is freed, for a response that has already told the client why. */
 const FREED = Symbol("freed");
 
 const checkedRequests = new WeakSet<HttpRequest>();
 
 export class Exchange {
+  readonly #headers: Header[];
+  readonly #body: Body;
   #hasPassed = false;
   #capture: Capture | undefined;
   #patience: NodeJS.Timeout | undefined;
@@ -38,67 +37,55 @@ export class Exchange {
     private readonly request: HttpRequest,
     private readonly response: HttpResponse,
     private readonly next: () => void,
-  ) {}
+  ) {
+    this.#headers = requestHeaders(request);
+    this.#body = new Body(request, settings);
+  }
 
   async run(ledger: Client): Promise<void> {
+    const { settings, request, response } = this;
     // The second would wait for the first, which would then commit that refusal.
-    if (checkedRequests.has(this.request)) throw new Error("idempotency() met one request twice");
-    checkedRequests.add(this.request);
+    if (checkedRequests.has(request)) throw new Error("idempotency() met one request twice");
+    checkedRequests.add(request);
+    beforeHead(response, () => {
+      response.removeHeader(NO_EFFECT);
+      if (this.#hasPassed) appendHeaders(response, settings.cors.exposing(this.#headers));
+    });
     try {
-      await this.#follow(ledger, await this.#describe());
+      const incoming = { request, response, headers: this.#headers, body: this.#body };
+      const reserve = await describe(settings, incoming);
+      if (reserve) await this.#follow(ledger, reserve);
+      else this.#pass();
     } catch (error) {
       if (this.#hasPassed) {
-        if (error !== FREED) this.#report(error);
+        if (error !== FREED) settings.onError(error, request);
       } else if (error instanceof Refusal) {
-        this.#respond(error.toResponse(this.settings.errorFormat));
+        this.#refuse(error);
       } else {
         throw error;
       }
     } finally {
       clearTimeout(this.#patience);
+      this.#body.room.giveBack();
       this.#capture?.send();
     }
   }
 
-  async #describe(): Promise<Request> {
-    const { settings, request, response } = this;
-    const path = canonicalPath(request.originalUrl, settings.allowAmbiguousPaths);
-    const key = readKey(request, settings.keyHeader);
-    const scope = toValue(await settings.scope(request, response));
-    if (!scope) throw new Refusal("unauthenticated", "The request has no credential.");
-
-    const attributes: Record<string, string> = {};
-    for (const [name, given] of Object.entries(await settings.attributes(request, response))) {
-      const value = toValue(given);
-      if (value) attributes[name] = value;
-    }
-    const { namespace, maxBodyBytes } = settings;
-    const rest = await settings.reserve(request, response);
-    const keyless = { ...rest, namespace, scope, method: request.method, path, attributes };
-    if (key === undefined) return keyless;
-
-    const body = await readBody(request, maxBodyBytes);
-    return body.length > maxBodyBytes
-      ? { ...keyless, key: UNACCEPTABLE_KEY }
-      : { ...keyless, key, body, contentType: readContentType(request) };
-  }
-
   async #follow(ledger: Client, reserve: Request): Promise<void> {
-    const { passWhenDown, maxBodyBytes } = this.settings;
+    const { settings, request } = this;
     try {
-      const { response, refusal } = await ledger.once(reserve, (attempt) => this.#work(attempt));
+      const answer = await ledger.once(reserve, (attempt) => this.#work(attempt));
       if (this.#hasPassed) return;
-      if (reserve.key === UNACCEPTABLE_KEY && !refusal?.rule) {
-        const message = `The request's body is over the limit of ${maxBodyBytes} bytes.`;
-        throw new Refusal("body_too_large", message);
+      if (reserve.key === UNACCEPTABLE_KEY && !answer.refusal?.rule) {
+        throw Refusal.bodyTooLarge(settings.maxBodyBytes);
       }
-      this.#respond(response);
+      this.#answer(answer);
     } catch (error) {
-      if (!(error instanceof LedgerError)) throw error;
+      if (this.#hasPassed || !(error instanceof NotReservedError)) throw error;
       // Such as a path that is too long, or an attribute that the request lacks.
       if (error.reason === ErrorReason.BAD_REQUEST) throw new Refusal("bad_request", error.message);
-      this.#report(error);
-      const mayPass = reserve.key === undefined && passWhenDown.includes(this.request.method);
+      settings.onError(error, request);
+      const mayPass = reserve.key === undefined && settings.passWhenDown.includes(request.method);
       if (!(mayPass && isPassing(error))) throw Refusal.ledgerUnavailable();
       this.#pass();
     }
@@ -106,44 +93,54 @@ export class Exchange {
 
   async #work(attempt: Attempt): Promise<WorkResponse> {
     const { request, response, settings } = this;
+    response.locals.attempt = attempt;
+    if (attempt.number === 0) {
+      this.#begin(attempt);
+      this.#pass();
+      return {};
+    }
+
+    // The handlers' response is sent only if the attempt ends as that response says.
+    let handled: unknown;
+    const handle = () => {
+      const handling = this.#handle(attempt);
+      const note = (ending: unknown) => (handled = ending);
+      handling.then(note, note);
+      return handling;
+    };
+    const end = (ending: unknown) => {
+      if (ending !== handled) this.#capture?.discard();
+      this.#patience = setTimeout(() => this.#capture?.send(), SETTLE_PATIENCE_MS);
+    };
+    const wrapped = (async () => settings.around(attempt, handle, request))();
+    wrapped.then(end, end);
+    return wrapped;
+  }
+
+  /** Runs the handlers with their response held back. Throws unless it is to be committed. */
+  async #handle(attempt: Attempt): Promise<WorkResponse> {
+    const { response, settings } = this;
+    this.#begin(attempt);
+    this.#capture = new Capture(response, new Room(settings.responseBudget), settings.graceMs);
+    this.#pass();
+    const written = await this.#capture.written;
+    if (!written) throw new AbandonedError(attempt.recordId, "response cut short");
+    const { status, headers, body } = written;
+    const ending = settings.endings.of(status, headers);
+    if (ending === "free") throw attempt.noEffect(FREED);
+    if (ending === "abandon") throw new AbandonedError(attempt.recordId, `status ${status}`);
+    return { status, headers: replayable(headers), body, bodyOmitted: !body };
+  }
+
+  #begin(attempt: Attempt): void {
+    const { request, response } = this;
+    if (this.#hasPassed) throw new Error("the handlers of one request cannot run twice");
     // Once the client has gone, a parser that follows would skip the body or fail on it.
     const isGone = request.socket.destroyed || request.socket.readableEnded;
     if (isGone || response.headersSent || attempt.signal.aborted) {
       throw attempt.noEffect(Refusal.ledgerUnavailable());
     }
     appendHeaders(response, attempt.headers);
-    response.locals.attempt = attempt;
-    if (attempt.number === 0) {
-      this.#pass();
-      return {};
-    }
-
-    this.#capture = capture(response);
-    const { written, send } = this.#capture;
-    this.#pass();
-    const answer = await this.#unlessBrokenOff(written);
-    this.#patience = setTimeout(send, SETTLE_PATIENCE_MS);
-    if (!answer) throw abandoned(attempt, "never ended its response");
-    if (settings.freeStatuses.includes(answer.status)) throw attempt.noEffect(FREED);
-    if (settings.abandonStatuses.includes(answer.status)) {
-      throw abandoned(attempt, `answered ${answer.status}`);
-    }
-    return answer;
-  }
-
-  /** A handler goes on after a hang-up, but one that has failed halfway never ends its response. */
-  #unlessBrokenOff<Answer>(written: Promise<Answer>): Promise<Answer | undefined> {
-    return new Promise((resolve) => {
-      let grace: NodeJS.Timeout | undefined;
-      const stopWatching = finished(this.response, () => {
-        grace = setTimeout(resolve, this.settings.graceMs, undefined);
-      });
-      written.then((answer) => {
-        stopWatching();
-        clearTimeout(grace);
-        resolve(answer);
-      });
-    });
   }
 
   #pass(): void {
@@ -151,17 +148,30 @@ export class Exchange {
     this.next();
   }
 
-  #respond(answer: Response): void {
+  #answer({ outcome, response }: Answer): void {
+    const { clientBudget, clientTimeoutMs } = this.settings;
+    if (outcome !== Outcome.REPLAYED && outcome !== Outcome.ACQUIRED) {
+      this.#respond(response, response.headers);
+      return;
+    }
+    this.#body.room.giveBack();
+    const replay = negotiate(this.#headers, response, clientBudget.size);
+    makeRoomFor(replay.body, this.response, new Room(clientBudget), clientTimeoutMs);
+    // The ledger puts the policy's replay marker last.
+    this.#respond(replay, response.headers.slice(-1));
+  }
+
+  #refuse(refusal: Refusal): void {
+    const response = refusal.toResponse(this.settings.wording);
+    // The rest of a body that has stalled would keep its connection for nothing.
+    if (refusal.code === "request_timeout") this.response.shouldKeepAlive = false;
+    this.#respond(response, response.headers);
+  }
+
+  #respond(answer: Response, exposed: Header[]): void {
     // What was put back for a handler would otherwise block the connection's next request.
     this.request.resume();
-    if (!this.response.headersSent) respond(this.response, answer);
+    const headers = this.settings.cors.allowing(this.#headers, answer.headers, exposed);
+    if (!this.response.headersSent) respond(this.response, { ...answer, headers });
   }
-
-  #report(error: unknown): void {
-    this.settings.onError(error, this.request);
-  }
-}
-
-function abandoned({ recordId }: Attempt, because: string): Error {
-  return new Error(`record ${recordId} is abandoned, as its handler ${because}`);
 }

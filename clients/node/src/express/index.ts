@@ -2,7 +2,7 @@ import type { RequestHandler } from "express";
 import type { Attempt } from "../attempt.js";
 import type { Client } from "../client.js";
 import { Exchange } from "./exchange.js";
-import { type IdempotencyOptions, withDefaults } from "./options.js";
+import { type IdempotencyOptions, toSettings } from "./options.js";
 
 export { keepBody } from "./body.js";
 export type { IdempotencyOptions };
@@ -21,7 +21,7 @@ declare global {
  * authentication, since a replay never reaches what follows.
  */
 export function idempotency(ledger: Client, options: IdempotencyOptions): RequestHandler {
-  const settings = withDefaults(options);
+  const settings = toSettings(options);
   return (request, response, next) => {
     new Exchange(settings, request, response, next).run(ledger).catch(next);
   };

@@ -1,67 +1,144 @@
+import type { BlockList } from "node:net";
 import type { Request as HttpRequest, Response as HttpResponse } from "express";
-import type { Request } from "../messages.js";
-import type { ErrorFormat } from "./refusal.js";
+import type { Attempt } from "../attempt.js";
+import type { Request, WorkResponse } from "../messages.js";
+import { toNetworks } from "./address.js";
+import { Budget } from "./budget.js";
+import { Cors } from "./cors.js";
+import { Endings, type Statuses } from "./endings.js";
+import { headerName, listed } from "./headers.js";
+import type { ErrorFormat, Wording } from "./refusal.js";
+import { KeySources, Sources } from "./sources.js";
 
 type FromRequest<Value> = (request: HttpRequest, response: HttpResponse) => Value | Promise<Value>;
 type Value = string | number | bigint | boolean | undefined;
+type Attributes = FromRequest<Record<string, Value>>;
+type RestOfReserve = Pick<Request, "claims" | "cost" | "labels" | "resume" | "holdMs" | "waitMs">;
+type Around = (
+  attempt: Attempt,
+  handle: () => Promise<WorkResponse>,
+  request: HttpRequest,
+) => Promise<WorkResponse>;
 
+/** The options have the names and defaults of the gateway's flags, and take the same text. */
 export interface IdempotencyOptions {
-  /** Whose key it is, from your authentication. A request with no scope gets 401. */
-  scope: FromRequest<Value>;
+  /** Whose key it is: sources, or a function of your authentication. Without one, 401. */
+  scope: string | FromRequest<Value>;
   /** The policy that applies. Default: "default". */
   namespace?: string;
-  /** What limits, quotas and ceilings count by or test. */
-  attributes?: FromRequest<Record<string, Value>>;
+  /** What limits, quotas and ceilings count by or test: sources by name, or a function. */
+  attributes?: Record<string, string> | Attributes;
   /** The rest of the Reserve. */
-  reserve?: FromRequest<
-    Pick<Request, "claims" | "cost" | "labels" | "resume" | "holdMs" | "waitMs">
-  >;
+  reserve?: FromRequest<RestOfReserve>;
+  /** The key's sources, such as "json:/id", in place of `keyHeader`. */
+  key?: string;
   /** Default: "Idempotency-Key". */
   keyHeader?: string;
-  /** Statuses that say the handler changed nothing. Default: 401, 403, 408, 425, 429 and 503. */
-  freeStatuses?: readonly number[];
-  /** Other statuses that are not a final answer. Default: 500 to 599. */
-  abandonStatuses?: readonly number[];
+  /** The networks whose X-Forwarded-For the source `address` believes. */
+  trustedProxies?: string | readonly string[];
+  /** Statuses that say the handler changed nothing. Default: 307, 308, 401, 403, 408, 425, 429. */
+  freeStatuses?: Statuses;
+  /** Other statuses that are not a final answer. Default: "5xx". */
+  abandonStatuses?: Statuses;
   /** The largest body of a request with a key. Default: 10 MiB. */
   maxBodyBytes?: number;
+  /** The most memory for bodies. Default: 256 MiB, or twice `maxBodyBytes` if that is more. */
+  maxBufferedBytes?: number;
+  /** How long a client may take to send a buffered body, or to read a replay. Default: 75 s. */
+  clientTimeoutMs?: number;
   /** How long a handler has to end its response once the connection is gone. Default: 1 minute. */
   graceMs?: number;
   /** Methods that pass without a key, and without limits, while the ledger is down. */
-  passWhenDown?: readonly string[];
-  /** Accept `//`, `;`, `\`, `%2F` and `%5C` in a path. */
+  passWhenDown?: string | readonly string[];
+  /** Accept `//`, `;`, `\`, `%2F` and `%5C` in a path, and `_method` in a query. */
   allowAmbiguousPaths?: boolean;
+  /** The origins, or "*", whose pages may read refusals and replays. */
+  corsOrigins?: string | readonly string[];
   /** The shape of the middleware's own errors. Match the policy. Default: "envelope". */
   errorFormat?: ErrorFormat;
+  /** The `type` of the middleware's own problems. Default: "about:blank". */
+  problemType?: string;
+  /** A header that says, on the middleware's own refusals, whether a retry can help. */
+  retryHeader?: string;
+  /**
+   * Runs around the handlers of each attempt, as a transaction would. `handle` returns the response
+   * that is to be committed, and throws for any other. What this returns is committed and sent.
+   */
+  around?: Around;
   /** Told of a failed Reserve or Commit, and of an abandoned attempt. Default: `console.error`. */
   onError?: (error: unknown, request: HttpRequest) => void;
 }
 
-export type Settings = Required<IdempotencyOptions>;
+/** The options, checked and ready for use. */
+export interface Settings {
+  namespace: string;
+  key: KeySources;
+  scope: Sources | FromRequest<Value>;
+  attributes: Map<string, Sources> | Attributes;
+  reserve: FromRequest<RestOfReserve>;
+  trustedProxies: BlockList;
+  allowAmbiguousPaths: boolean;
+  endings: Endings;
+  passWhenDown: string[];
+  cors: Cors;
+  wording: Wording;
+  maxBodyBytes: number;
+  clientTimeoutMs: number;
+  graceMs: number;
+  /** The budgets are apart, so that no client can take the room that finished work needs. */
+  clientBudget: Budget;
+  responseBudget: Budget;
+  around: Around;
+  onError: (error: unknown, request: HttpRequest) => void;
+}
 
-export function withDefaults(options: IdempotencyOptions): Settings {
-  if (typeof options?.scope !== "function") {
-    throw new TypeError("idempotency() needs `scope`, a function that says whose request it is");
+export function toSettings(options: IdempotencyOptions): Settings {
+  if (typeof options?.scope !== "function" && typeof options?.scope !== "string") {
+    throw new TypeError("idempotency() needs `scope`, which says whose request it is");
   }
-  const settings: Settings = {
-    scope: options.scope,
+  const { scope, attributes, key, keyHeader } = options;
+  const { maxBodyBytes = 10 << 20, clientTimeoutMs = 75_000 } = options;
+  if (key !== undefined && keyHeader !== undefined) {
+    throw new TypeError("give key or keyHeader, not both");
+  }
+  if (!(clientTimeoutMs > 0)) throw new RangeError("clientTimeoutMs must be above 0");
+  const least = Math.max(2 * maxBodyBytes, 4 << 20);
+  const budget = options.maxBufferedBytes ?? Math.max(256 << 20, least);
+  if (!(budget >= least)) throw new RangeError(`maxBufferedBytes must be at least ${least}`);
+
+  return {
     namespace: options.namespace ?? "default",
-    attributes: options.attributes ?? (() => ({})),
+    key: new KeySources(key ?? `header:${keyHeader ?? "Idempotency-Key"}`),
+    scope: typeof scope === "string" ? new Sources(scope) : scope,
+    attributes: typeof attributes === "function" ? attributes : byName(attributes ?? {}),
     reserve: options.reserve ?? (() => ({})),
-    keyHeader: options.keyHeader ?? "Idempotency-Key",
-    freeStatuses: options.freeStatuses ?? [401, 403, 408, 425, 429, 503],
-    abandonStatuses: options.abandonStatuses ?? Array.from({ length: 100 }, (_, n) => 500 + n),
-    maxBodyBytes: options.maxBodyBytes ?? 10 << 20,
-    graceMs: options.graceMs ?? 60_000,
-    passWhenDown: (options.passWhenDown ?? []).map((method) => method.toUpperCase()),
+    trustedProxies: toNetworks(listed(options.trustedProxies ?? [])),
     allowAmbiguousPaths: options.allowAmbiguousPaths ?? false,
-    errorFormat: options.errorFormat ?? "envelope",
+    endings: new Endings(
+      options.freeStatuses ?? [307, 308, 401, 403, 408, 425, 429],
+      options.abandonStatuses ?? "5xx",
+    ),
+    passWhenDown: listed(options.passWhenDown ?? []).map((method) => method.toUpperCase()),
+    cors: new Cors(listed(options.corsOrigins ?? [])),
+    wording: toWording(options),
+    maxBodyBytes,
+    clientTimeoutMs,
+    graceMs: options.graceMs ?? 60_000,
+    clientBudget: new Budget(budget / 2),
+    responseBudget: new Budget(budget / 2),
+    around: options.around ?? ((_attempt, handle) => handle()),
     onError: options.onError ?? ((error) => console.error(error)),
   };
-  for (const status of [...settings.freeStatuses, ...settings.abandonStatuses]) {
-    // A success is always committed: freeing its key would run the work again.
-    if (!(Number.isInteger(status) && status >= 300 && status <= 599)) {
-      throw new RangeError(`${status} cannot free or abandon a key: only 300 to 599 can`);
-    }
+}
+
+function byName(attributes: Record<string, string>): Map<string, Sources> {
+  return new Map(Object.entries(attributes).map(([name, list]) => [name, new Sources(list)]));
+}
+
+function toWording(options: IdempotencyOptions): Wording {
+  const { errorFormat = "envelope", problemType = "about:blank", retryHeader } = options;
+  if (errorFormat !== "envelope" && errorFormat !== "problem") {
+    throw new TypeError(`errorFormat is "envelope" or "problem", not "${errorFormat}"`);
   }
-  return settings;
+  return { errorFormat, problemType, retryHeader: retryHeader && headerName(retryHeader) };
 }

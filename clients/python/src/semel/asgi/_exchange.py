@@ -1,82 +1,157 @@
-"""Runs an acquired request on the application, and tells the ledger how it ended."""
+"""One request, from its Reserve to an answer."""
 
 import asyncio
-from collections.abc import Container
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
-from .._errors import NoEffect, NotCommitted
-from .._ledger import MAX_RESPONSE_BYTES
+from .._attempt import AsyncAttempt
+from .._errors import NoEffect, NotCommitted, NotReserved, is_passing
+from .._http.codings import negotiate
+from .._http.headers import Headers
+from .._http.refusal import Refusal
+from .._http.responses import NO_EFFECT, Response, framed, from_kept, to_headers
+from .._ledger import log
 from .._run import Run
-from ._replay import to_keep
-from ._types import App, Message, Receive, Scope, Send
+from ..v1 import ledger_pb2 as pb
+from ._budget import Room
+from ._capture import Capture
+from ._describe import UNACCEPTABLE_KEY
+from ._request import Request
+from ._settings import Settings
+from ._types import App, Message, Send, encode_headers
 
 # The seconds that a response waits for its Commit or Release, which then goes on without it.
 SETTLE_PATIENCE = 5
 
+# An answer this small is part of what a connection costs. A larger one is sent in such parts.
+PART_BYTES = 16 << 10
+
 
 @dataclass
 class Exchange:
-    """Holds the response back until the key is settled, so that the client's next request finds it
-    so. Until then the application cannot tell that the client has hung up."""
-
-    run: Run
-    receive: Receive
+    settings: Settings
+    app: App
+    request: Request
     send: Send
-    free_statuses: Container[int]
-    abandon_statuses: Container[int]
-    _start: Message | None = None
-    _body: bytearray = field(default_factory=bytearray)
-    _has_received: bool = False
-    _settled: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def serve(self, app: App, asgi: Scope) -> None:
-        # These would let the application send a response in ways that cannot be kept.
-        extensions = (asgi.get("extensions") or {}).items()
-        asgi["extensions"] = {n: v for n, v in extensions if not n.startswith("http.response.")}
+    async def follow(self, reserve: pb.ReserveRequest) -> None:
+        """Makes the Reserve, and does what its outcome says."""
+        run = self.settings.client._run(reserve)
         try:
-            await app(asgi, self._receive, self._send)
+            await self._follow(run, reserve.key.value)
+        except Refusal as refusal:
+            await self.refuse(refusal)
+        finally:
+            run.fail()
+            self.request._room.give_back()
+
+    async def pass_on(self, added: Headers) -> None:
+        """Runs the application for a request that leaves no record."""
+        self.request._room.give_back()
+        await self.app(self.request.asgi, self.request._receive_again, self._adding(added))
+
+    async def refuse(self, refusal: Refusal) -> None:
+        await self._send_refusal(self.settings.wording.render(refusal))
+
+    async def _follow(self, run: Run, key: str) -> None:
+        settings, request = self.settings, self.request
+        exposing = settings.cors.exposing(request._headers)
+        try:
+            reply = await asyncio.wrap_future(run.reserved)
+        except NotReserved as error:
+            # Such as a path that is too long, or an attribute that the request lacks.
+            if error.reason == "BAD_REQUEST":
+                raise Refusal(400, "bad_request", error.message) from None
+            log.warning("a Reserve failed: %s", error)
+            if key or not is_passing(error) or request.method not in settings.pass_when_down:
+                raise Refusal.ledger_unavailable() from None
+            return await self.pass_on(exposing)
+
+        if not (hold := run.begin()):
+            if key == UNACCEPTABLE_KEY and not reply.refusal.rule:
+                raise Refusal.body_too_large(settings.max_body_bytes)
+            if reply.outcome == pb.OUTCOME_REPLAYED:
+                return await self._send_replay(reply.response)
+            return await self._send_refusal(from_kept(reply.response))
+        if hold.is_lost():
+            run.fail(NoEffect())
+            raise Refusal.ledger_unavailable()
+
+        attempt = request.asgi.setdefault("state", {})["semel"] = AsyncAttempt(hold)
+        added = to_headers(reply.headers) + exposing
+        if reply.outcome == pb.OUTCOME_EXEMPT:
+            return await self.pass_on(added)
+        await self._attempt(run, attempt, added)
+
+    async def _attempt(self, run: Run, attempt: AsyncAttempt, added: Headers) -> None:
+        """The key is settled before the response is sent, so that a retry finds it settled."""
+        settings, request = self.settings, self.request
+        room = Room(settings.response_budget)
+        capture = Capture(request._receive_again, self._adding(added), settings.endings, room)
+        handle = partial(capture.produce, self.app, request.asgi)
+        ending: pb.Response | Exception
+        try:
+            ending = await settings.around(attempt, handle, request)
+            settling = run.succeed(ending)
         except Exception as error:
-            await self._fail(error)
-            raise
-        await self._fail(None)
-
-    async def _fail(self, error: Exception | None) -> None:
-        if not self._settled.is_set():
-            await _wait(self.run.fail(error))
-
-    async def _receive(self) -> Message:
-        """The first message is the whole body. All that can follow is a disconnect."""
-        if self._has_received:
-            await self._settled.wait()
-        self._has_received = True
-        return await self.receive()
-
-    async def _send(self, message: Message) -> None:
-        if self._settled.is_set():
-            await self.send(message)
-        elif self._start is None:
-            self._start = message = {**message, "headers": list(message.get("headers", ()))}
-            if message["status"] in self.free_statuses:
-                await self._pass_on(self.run.fail(NoEffect()), message)
-            elif message["status"] in self.abandon_statuses:
-                await self._pass_on(self.run.fail(), message)
-        else:
-            self._body += message.get("body", b"")
-            has_more = message.get("more_body", False)
-            if not has_more or len(self._body) > MAX_RESPONSE_BYTES:
-                body, self._body = bytes(self._body), bytearray()
-                committed = self.run.succeed(to_keep(self._start, None if has_more else body))
-                await self._pass_on(committed, self._start, {**message, "body": body})
-
-    async def _pass_on(self, settling: Future[None], *messages: Message) -> None:
+            ending, settling = error, run.fail(error)
+        # The application's response is sent only if the attempt ends as that response says.
+        if ending is not capture.ending:
+            capture.discard()
         await _wait(settling)
-        # A server may raise this for a client that has hung up.
-        with suppress(OSError):
-            for message in messages:
-                await self.send(message)
-        self._settled.set()
+        request._room.give_back()
+
+        if ending is capture.ending:
+            await capture.deliver()
+        elif isinstance(ending, Exception):
+            raise ending
+        else:
+            await self._send_replay(run.answer(ending).response)
+
+    def _adding(self, added: Headers) -> Send:
+        """A `send` for the application's own response."""
+
+        async def send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                own = (h for h in message.get("headers", ()) if h[0].lower() != NO_EFFECT.encode())
+                message = {**message, "headers": [*own, *encode_headers(added)]}
+            await self.send(message)
+
+        return send
+
+    async def _send_replay(self, kept: pb.Response) -> None:
+        self.request._room.give_back()
+        limit = self.settings.client_budget.size
+        replay = negotiate(self.request._headers, from_kept(kept), limit)
+        # The ledger puts the policy's replay marker last.
+        await self._send_whole(replay, [name for name, _ in to_headers(kept.headers[-1:])])
+
+    async def _send_refusal(self, refusal: Response) -> None:
+        await self._send_whole(refusal, [name for name, _ in refusal.headers])
+
+    async def _send_whole(self, response: Response, exposed: list[str]) -> None:
+        """A client that is too slow to read a large answer has it cut off, and can ask again."""
+        settings, request = self.settings, self.request
+        status, headers, body = framed(response, request.method)
+        headers = settings.cors.allowing(request._headers, headers, exposed)
+        head = {"type": "http.response.start", "status": status, "headers": encode_headers(headers)}
+        room = Room(settings.client_budget)
+        try:
+            async with room.transfer(settings.client_timeout) as grow:
+                if len(body) > PART_BYTES and not grow(len(body)):
+                    raise Refusal.overloaded()
+                await self.send(head)
+                for start in range(0, len(body) or 1, PART_BYTES):
+                    end = start + PART_BYTES
+                    part = {"body": body[start:end], "more_body": end < len(body)}
+                    await self.send({"type": "http.response.body", **part})
+                    room.touch()
+        except TimeoutError:
+            log.warning("an answer was cut off, since its client did not read it")
+        finally:
+            room.give_back()
 
 
 async def _wait(settling: Future[None]) -> None:

@@ -1,154 +1,164 @@
-"""One request, from its head to the ledger's outcome and on to an answer."""
+"""The middleware's options, and each request's way to its Reserve."""
 
 import asyncio
-import inspect
-from collections.abc import Awaitable, Callable, Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TypeVar
+from ipaddress import ip_network
 
-from .._attempt import AsyncAttempt
 from .._client import AsyncClient
-from .._errors import NoEffect, NotReserved, is_passing
-from .._ledger import log
-from .._run import Run
+from .._http.ambiguity import check_method, check_path
+from .._http.cors import Cors, is_preflight
+from .._http.endings import Endings
+from .._http.refusal import ErrorFormat, Refusal, Wording
+from .._http.sources import KeySources, Sources
 from ..v1 import ledger_pb2 as pb
+from ._budget import Budget, Room
+from ._describe import ask, describe
 from ._exchange import Exchange
-from ._refusal import ErrorFormat, Refusal
-from ._replay import adding, send_kept
-from ._request import HungUp, Request, fit
+from ._request import HungUp, Request
+from ._settings import Around, FromRequest, Settings
 from ._types import App, Message, Receive, Scope, Send
 
-T = TypeVar("T")
-FromRequest = Callable[[Request], T | Awaitable[T]]
-
-# Stands in for the key of a body that is over the limit. No policy accepts it, so the request
-# passes only on an exempt route, where no key is looked at; sending no key would also let it pass
-# where keys are optional.
-UNACCEPTABLE_KEY = "body\x01too large"
-
-# The seconds that a shutdown waits for requests whose clients have gone, and for their Commits.
-DRAIN_TIMEOUT = 75
+KEY_HEADER = "Idempotency-Key"
 
 
 @dataclass(eq=False)
 class SemelMiddleware:
     """Makes one Reserve for each HTTP request, and follows its outcome.
 
-    The application finds its `AsyncAttempt` in `request.state.semel`.
+    The options have the names and defaults of the gateway's flags, and take the same text. Times
+    are in seconds. The application finds its `AsyncAttempt` in `request.state.semel`.
     """
 
     app: App
     _: KW_ONLY
     client: AsyncClient
-    scope: FromRequest[str | None]
-    """Whose key it is. A request for which this is empty gets 401."""
-    attributes: FromRequest[Mapping[str, str | None]] = lambda _: {}
-    """What limits and ceilings count by or test."""
+    scope: str | FromRequest[str | None]
+    """Whose key it is: sources or a function. A request for which this is empty gets 401."""
+    attributes: Mapping[str, str] | FromRequest[Mapping[str, str | None]] = lambda _: {}
+    """What limits and ceilings count by or test: sources by name, or a function."""
     only: FromRequest[bool] = lambda _: True
     """Which requests to protect. The ledger hears nothing of the others."""
     namespace: str = "default"
-    key_header: str = "Idempotency-Key"
-    free_statuses: Container[int] = (401, 403, 408, 425, 429, 503)
-    abandon_statuses: Container[int] = range(500, 600)
-    pass_when_down: Container[str] = ()
+    key: str | None = None
+    """The key's sources, such as "json:/id", in place of `key_header`."""
+    key_header: str = KEY_HEADER
+    trusted_proxies: str | Iterable[str] = ()
+    """The networks whose X-Forwarded-For the source `address` believes."""
+    allow_ambiguous_paths: bool = False
+    free_statuses: str | Container[int] = (307, 308, 401, 403, 408, 425, 429)
+    abandon_statuses: str | Container[int] = range(500, 600)
+    pass_when_down: str | Container[str] = ()
     """The methods that pass, without a key and without limits, while the ledger is down."""
+    cors_origins: str | Iterable[str] = ()
+    """The origins, or "*", whose pages may read refusals and replays."""
     error_format: ErrorFormat = "envelope"
+    problem_type: str = "about:blank"
+    retry_header: str | None = None
+    """A header that says, on the middleware's own refusals, whether a retry can help."""
     max_body_bytes: int = 10 << 20
+    max_buffered_bytes: int | None = None
+    """The most memory for bodies: 256 MiB, or twice `max_body_bytes` if that is more."""
+    client_timeout: float = 75
+    """How long a client may take to send a buffered body, or to read a replay."""
+    drain_timeout: float = 75
+    """How long a shutdown waits for requests whose clients have gone, and for their Commits."""
+    around: Around = lambda _attempt, handle, _request: handle()
+    """Runs around the application in each attempt, as a transaction would.
+
+    `handle` returns the response that is to be committed, and raises for any other. What this
+    function returns is committed and sent.
+    """
     _tasks: set[asyncio.Task[None]] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.client, AsyncClient):
             raise TypeError("the client must be an AsyncClient")
-        for status in range(200, 300):
-            if status in self.free_statuses or status in self.abandon_statuses:
-                raise ValueError(f"{status} must be committed, or a retry would run the work again")
+        if self.key is not None and self.key_header != KEY_HEADER:
+            raise ValueError("give key or key_header, not both")
+        if not self.client_timeout > 0:
+            raise ValueError("client_timeout must be above 0 seconds")
+        least = max(2 * self.max_body_bytes, 4 << 20)
+        budget = self.max_buffered_bytes
+        if (budget := max(256 << 20, least) if budget is None else budget) < least:
+            raise ValueError(f"max_buffered_bytes must be at least {least}")
+
+        attributes, methods = self.attributes, self.pass_when_down
+        self._settings = Settings(
+            client=self.client,
+            namespace=self.namespace,
+            key=KeySources(f"header:{self.key_header}" if self.key is None else self.key),
+            scope=Sources(self.scope) if isinstance(self.scope, str) else self.scope,
+            attributes=attributes if callable(attributes) else _by_name(attributes),
+            trusted_proxies=[ip_network(it, strict=False) for it in _listed(self.trusted_proxies)],
+            allow_ambiguous_paths=self.allow_ambiguous_paths,
+            endings=Endings(self.free_statuses, self.abandon_statuses),
+            pass_when_down=_listed(methods.upper()) if isinstance(methods, str) else methods,
+            cors=Cors(_listed(self.cors_origins)),
+            wording=Wording(self.error_format, self.problem_type, self.retry_header),
+            max_body_bytes=self.max_body_bytes,
+            client_timeout=self.client_timeout,
+            around=self.around,
+            client_budget=Budget(budget // 2),
+            response_budget=Budget(budget // 2),
+        )
 
     async def __call__(self, asgi: Scope, receive: Receive, send: Send) -> None:
         if asgi["type"] == "lifespan":
             return await self.app(asgi, lambda: self._drain_on_shutdown(receive), send)
         if asgi["type"] != "http":
             return await self.app(asgi, receive, send)
-        request = Request(asgi, receive, self.max_body_bytes)
-        if not request._values(self.key_header):
-            return await self._answer(request, send)
 
-        # Some servers cancel a request whose client has hung up.
-        task = asyncio.create_task(self._answer(request, send))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        await asyncio.shield(task)
+        room = Room(self._settings.client_budget)
+        request = Request(asgi, receive, self.max_body_bytes, room, self.client_timeout)
+        exchange = Exchange(self._settings, self.app, request, send)
+        try:
+            reserve = await self._describe(request)
+        except BaseException as error:
+            room.give_back()
+            if isinstance(error, Refusal):
+                await exchange.refuse(error)
+            elif not isinstance(error, HungUp):
+                raise
+            return
+
+        if reserve is None:
+            await exchange.pass_on([])
+        elif not reserve.key.value:
+            await exchange.follow(reserve)
+        else:
+            # Some servers cancel a request whose client has hung up.
+            task = asyncio.create_task(exchange.follow(reserve))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+            await asyncio.shield(task)
+
+    async def _describe(self, request: Request) -> pb.ReserveRequest | None:
+        """None for a request that the ledger hears nothing of."""
+        if not await ask(self.only, request):
+            return None
+        check_method(request.method, request._headers, request._query, self.allow_ambiguous_paths)
+        check_path(request._raw_path(), self.allow_ambiguous_paths)
+        if is_preflight(request.method, request._headers):
+            return None
+        return await describe(self._settings, request)
 
     async def _drain_on_shutdown(self, receive: Receive) -> Message:
         message = await receive()
         if message["type"] == "lifespan.shutdown":
             with suppress(TimeoutError):
-                async with asyncio.timeout(DRAIN_TIMEOUT):
+                async with asyncio.timeout(self.drain_timeout):
                     if self._tasks:
                         await asyncio.wait(self._tasks)
                     await self.client._drain()
         return message
 
-    async def _answer(self, request: Request, send: Send) -> None:
-        with suppress(HungUp):
-            try:
-                if not await _ask(self.only, request):
-                    return await self.app(request.asgi, request._receive_again, send)
-                reserve = await self._describe(request)
-                run = self.client._run(reserve)
-                try:
-                    await self._follow(run, reserve.key.value, request, send)
-                finally:
-                    run.fail()
-            except Refusal as refusal:
-                await send_kept(refusal.response(self.error_format), request.method, send)
 
-    async def _describe(self, request: Request) -> pb.ReserveRequest:
-        if not (scope := await _ask(self.scope, request)):
-            raise Refusal(401, "unauthenticated", "The request has no credential.")
-        attributes = await _ask(self.attributes, request)
-        value, payload = request._key(self.key_header), None
-        if value is not None and (payload := await request._payload()) is None:
-            value = UNACCEPTABLE_KEY
-        key = pb.Key(
-            namespace=self.namespace,
-            scope=fit(scope),
-            value=value,
-            method=request.method,
-            path=request._target(),
-        )
-        present = {name: fit(value) for name, value in attributes.items() if value}
-        return pb.ReserveRequest(key=key, payload=payload, attributes=present)
-
-    async def _follow(self, run: Run, key: str, request: Request, send: Send) -> None:
-        asgi, receive = request.asgi, request._receive_again
-        try:
-            reply = await asyncio.wrap_future(run.reserved)
-        except NotReserved as error:
-            # Such as a path that is too long, or an attribute that the request lacks.
-            if error.reason == "BAD_REQUEST":
-                raise Refusal(400, "bad_request", error.message) from None
-            log.warning("a Reserve failed: %s", error)
-            if key or not is_passing(error) or request.method not in self.pass_when_down:
-                raise Refusal.ledger_unavailable() from None
-            return await self.app(asgi, receive, send)
-
-        if not (hold := run.begin()):
-            if key == UNACCEPTABLE_KEY and not reply.refusal.rule:
-                raise Refusal.body_too_large(self.max_body_bytes)
-            return await send_kept(reply.response, request.method, send)
-        if hold.is_lost():
-            run.fail(NoEffect())
-            raise Refusal.ledger_unavailable()
-
-        asgi.setdefault("state", {})["semel"] = AsyncAttempt(hold)
-        send = adding(reply.headers, send)
-        if reply.outcome == pb.OUTCOME_EXEMPT:
-            return await self.app(asgi, receive, send)
-        exchange = Exchange(run, receive, send, self.free_statuses, self.abandon_statuses)
-        await exchange.serve(self.app, asgi)
+def _by_name(attributes: Mapping[str, str]) -> dict[str, Sources]:
+    return {name: Sources(sources) for name, sources in attributes.items()}
 
 
-async def _ask(function: FromRequest[T], request: Request) -> T:
-    result = function(request)
-    return await result if inspect.isawaitable(result) else result
+def _listed(given: str | Iterable[str]) -> list[str]:
+    items = given.split(",") if isinstance(given, str) else given
+    return [item.strip() for item in items if item.strip()]

@@ -1,16 +1,15 @@
 """Reads a request in one way only, and no more of its body than is needed."""
 
-import hashlib
-import re
+from collections.abc import Callable
 from urllib.parse import quote
 
+from .._http import pointer, sources
+from .._http.refusal import Refusal
 from ..v1 import ledger_pb2 as pb
-from ._refusal import Refusal
-from ._types import Message, Receive, Scope
+from ._budget import Room
+from ._types import Message, Receive, Scope, decode_headers
 
-MAX_VALUE_BYTES = 512
-
-QUOTED_STRING = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
+UNESCAPED = "/!$&'()*+,;=:@"
 
 
 class HungUp(Exception):
@@ -20,21 +19,27 @@ class HungUp(Exception):
 class Request:
     """What the middleware's functions are given."""
 
-    def __init__(self, asgi: Scope, receive: Receive, max_body_bytes: int) -> None:
+    def __init__(
+        self, asgi: Scope, receive: Receive, max_body_bytes: int, room: Room, timeout: float
+    ) -> None:
         self.asgi = asgi
         """ASGI's connection scope, with whatever earlier middleware has put there."""
         self.method: str = asgi["method"]
         self.path = _routed_path(asgi)
         """Decoded, and without the root path: what the application routes by."""
+        self._headers = decode_headers(asgi["headers"])
+        self._query: str = asgi["query_string"].decode("latin-1")
         self._receive = receive
         self._max_body_bytes = max_body_bytes
-        self._read = bytearray()
+        self._room = room
+        self._timeout = timeout
+        self._read: bytes | bytearray = bytearray()
         self._has_more = True
         self._owes_read = False
 
     def header(self, name: str) -> str | None:
         """A header's value. A request that has different values for it gets 400."""
-        value = self._single(name)
+        value = sources.header(self._headers, name)
         return None if value is None else value.decode(errors="surrogateescape")
 
     async def body(self) -> bytes:
@@ -43,58 +48,58 @@ class Request:
             raise Refusal.body_too_large(self._max_body_bytes)
         return body
 
-    def _values(self, name: str) -> set[bytes]:
-        wanted = name.lower().encode()
-        return {value for header, value in self.asgi["headers"] if header.lower() == wanted}
-
-    def _single(self, name: str) -> bytes | None:
-        if len(values := self._values(name)) > 1:
-            message = f"The request has different values for the header {name}."
-            raise Refusal(400, "ambiguous_request", message)
-        return next(iter(values), None)
-
-    def _key(self, name: str) -> str | None:
-        """Bare, or a quoted string. The ledger judges its length and characters."""
-
-        def invalid(problem: str) -> Refusal:
-            return Refusal(400, "idempotency_key_invalid", f"The header {name} {problem}.")
-
-        keys = set()
-        for value in self._values(name):
-            try:
-                key = value.decode()
-            except UnicodeDecodeError:
-                raise invalid("is not UTF-8") from None
-            if quoted := QUOTED_STRING.fullmatch(key):
-                key = re.sub(r"\\(.)", r"\1", quoted[1])
-            elif key.startswith('"'):
-                raise invalid("is not one quoted string")
-            keys.add(key)
-        if len(keys) > 1:
-            raise invalid("has two different keys")
-        return next(iter(keys), None)
+    def _raw_path(self) -> str:
+        """As the client wrote it, where the server says."""
+        if raw := self.asgi.get("raw_path"):
+            return str(raw.partition(b"?")[0], "latin-1")
+        return quote(self.asgi["path"], safe=UNESCAPED, errors="surrogateescape")
 
     def _target(self) -> str:
         """The path in the gateway's one spelling, with its query as it came."""
-        path = quote(self.path, safe="/!$&'()*+,;=:@", errors="surrogateescape")
-        query = self.asgi["query_string"].decode("latin-1")
-        return f"{path}?{query}" if query else path
+        path = quote(self.path, safe=UNESCAPED, errors="surrogateescape")
+        return f"{path}?{self._query}" if self._query else path
 
     async def _payload(self) -> pb.Payload | None:
         if (body := await self._whole_body()) is None:
             return None
-        content_type = (self._single("content-type") or b"").decode("latin-1")
-        return pb.Payload(content_type=content_type, body=body)
+        content_type = sources.header(self._headers, "content-type") or b""
+        return pb.Payload(content_type=content_type.decode("latin-1"), body=body)
+
+    async def _json_body(self) -> bytes:
+        """Empty for a body that cannot be JSON, which is left to stream."""
+
+        def is_json() -> bool | None:
+            return pointer.may_have_members(bytes(self._read[: pointer.MAX_LEADING_BYTES]))
+
+        await self._read_until(
+            lambda: is_json() is not None or len(self._read) >= pointer.MAX_LEADING_BYTES
+        )
+        return b"" if is_json() is False else await self.body()
 
     async def _whole_body(self) -> bytes | None:
-        while self._has_more and len(self._read) <= self._max_body_bytes:
-            message = await self._receive()
-            if message["type"] == "http.disconnect":
-                raise HungUp
-            self._read += message.get("body", b"")
-            self._has_more = message.get("more_body", False)
-            self._owes_read = True
-        return bytes(self._read) if len(self._read) <= self._max_body_bytes else None
+        await self._read_until(lambda: len(self._read) > self._max_body_bytes)
+        if len(self._read) > self._max_body_bytes:
+            return None
+        self._read = bytes(self._read)
+        return self._read
+
+    async def _read_until(self, is_enough: Callable[[], bool]) -> None:
+        try:
+            async with self._room.transfer(self._timeout) as grow:
+                while self._has_more and not is_enough():
+                    message = await self._receive()
+                    if message["type"] == "http.disconnect":
+                        raise HungUp
+                    chunk = message.get("body", b"")
+                    # The chunk that passes the limit is the last, and is let off its excess.
+                    if not grow(max(min(len(chunk), self._max_body_bytes - len(self._read)), 0)):
+                        raise Refusal.overloaded()
+                    self._read += chunk
+                    self._has_more = message.get("more_body", False)
+                    self._owes_read = True
+        except TimeoutError:
+            refusal = Refusal.overloaded() if self._room.is_evicted else Refusal.client_timeout()
+            raise refusal from None
 
     async def _receive_again(self) -> Message:
         """What was read here, and then the rest."""
@@ -102,16 +107,6 @@ class Request:
             return await self._receive()
         body, self._read, self._owes_read = bytes(self._read), bytearray(), False
         return {"type": "http.request", "body": body, "more_body": self._has_more}
-
-
-def fit(value: str) -> str:
-    """A scope or an attribute as the gateway gives it: a digest if too long or not UTF-8."""
-    if not isinstance(value, str):
-        raise TypeError(f"a scope or an attribute must be a str, not {type(value).__name__}")
-    raw = value.encode(errors="surrogateescape")
-    if len(raw) <= MAX_VALUE_BYTES and raw.decode(errors="replace") == value:
-        return value
-    return f"sha256:{hashlib.sha256(raw).hexdigest()}"
 
 
 def _routed_path(asgi: Scope) -> str:
