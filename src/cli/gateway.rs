@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use anyhow::ensure;
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use http::{HeaderName, Method, Uri};
 use ipnet::IpNet;
 use tokio::sync::watch;
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    gateway::{ErrorFormat, Gateway, Settings, Sources, Statuses},
+    gateway::{ErrorFormat, ErrorStyle, Gateway, KeySources, Origin, Settings, Sources, Statuses},
     telemetry,
 };
 
@@ -23,7 +23,8 @@ const MIN_BUFFERED_BYTES: usize = 4 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "SOURCES is a comma-separated list, of which the first present wins: \
-    header:NAME, cookie:NAME, json:POINTER, length:POINTER, auth:HEADER, address, const:TEXT.")]
+    header:NAME, cookie:NAME, query:NAME, json:POINTER, length:POINTER, auth:HEADER, \
+    address, const:TEXT.")]
 pub struct Args {
     /// Where to serve the API
     #[arg(long, env = "SEMEL_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
@@ -50,6 +51,10 @@ pub struct Args {
     #[arg(long, env = "SEMEL_KEY_HEADER", value_name = "NAME", default_value = "Idempotency-Key")]
     key_header: HeaderName,
 
+    /// Where the key is, in place of --key-header. For example json:/id
+    #[arg(long, env = "SEMEL_KEY", value_name = "SOURCES", conflicts_with = "key_header")]
+    key: Option<KeySources>,
+
     /// Whose key it is. A request with no scope gets 401
     #[arg(long, env = "SEMEL_SCOPE", value_name = "SOURCES")]
     scope: Sources,
@@ -68,13 +73,13 @@ pub struct Args {
     #[arg(value_delimiter = ',', value_parser = network)]
     trusted_proxies: Vec<IpNet>,
 
-    /// Let through paths with `//`, `;`, `\` or `%2F`, for an API that takes them literally
+    /// Let through paths with `//`, `;`, `\`, `%2F` or `?_method=`, if the API takes them literally
     #[arg(long, env = "SEMEL_ALLOW_AMBIGUOUS_PATHS", value_parser = BoolishValueParser::new())]
     allow_ambiguous_paths: bool,
 
     /// The upstream's statuses that mean it did nothing. They free the key
     #[arg(long, env = "SEMEL_FREE_STATUSES", value_name = "STATUSES")]
-    #[arg(default_value = "401,403,408,425,429,503")]
+    #[arg(default_value = "307,308,401,403,408,425,429")]
     free_statuses: Statuses,
 
     /// Of the others, those that leave it unknown what it did. All the rest are committed
@@ -89,6 +94,19 @@ pub struct Args {
     /// The format of the gateway's own errors. Match the policy's `errors.format`
     #[arg(long, env = "SEMEL_ERROR_FORMAT", value_name = "FORMAT", default_value = "envelope")]
     error_format: ErrorFormat,
+
+    /// The `type` of those errors in the format `problem`. Match the policy's `errors.type`
+    #[arg(long, env = "SEMEL_PROBLEM_TYPE", value_name = "URI", default_value = "about:blank")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    problem_type: String,
+
+    /// A header that tells SDKs whether to retry those errors. Match `errors.retry_header`
+    #[arg(long, env = "SEMEL_RETRY_HEADER", value_name = "NAME")]
+    retry_header: Option<HeaderName>,
+
+    /// The origins whose pages may read Semel's refusals and headers, or *
+    #[arg(long, env = "SEMEL_CORS_ORIGINS", value_name = "ORIGINS", value_delimiter = ',')]
+    cors_origins: Vec<Origin>,
 
     /// The largest body of a request with a key
     #[arg(long, env = "SEMEL_MAX_BODY_BYTES", value_name = "BYTES", default_value_t = 10 << 20)]
@@ -145,7 +163,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 impl Args {
     fn check(&self) -> anyhow::Result<()> {
         let mut names = BTreeSet::new();
-        let mut reads_auth_reply = self.scope.reads_auth_reply();
+        let mut reads_auth_reply = self.scope.reads_auth_reply()
+            || self.key.as_ref().is_some_and(|key| key.0.reads_auth_reply());
         for (name, sources) in &self.attribute {
             ensure!(names.insert(name), "--attribute {name} is given twice");
             reads_auth_reply |= sources.reads_auth_reply();
@@ -164,7 +183,7 @@ impl Args {
             upstream: self.upstream,
             auth_url: self.auth_url,
             namespace: self.namespace,
-            key_header: self.key_header,
+            key: self.key.unwrap_or_else(|| KeySources::header(self.key_header)),
             scope: self.scope,
             attributes: self.attribute,
             trusted_proxies: self.trusted_proxies,
@@ -172,7 +191,12 @@ impl Args {
             free_statuses: self.free_statuses,
             abandon_statuses: self.abandon_statuses,
             pass_when_down: self.pass_when_down,
-            error_format: self.error_format,
+            errors: ErrorStyle {
+                format: self.error_format,
+                problem_type: self.problem_type,
+                retry_header: self.retry_header,
+            },
+            cors_origins: self.cors_origins,
             max_body_bytes: self.max_body_bytes,
             max_buffered_bytes: self.max_buffered_bytes,
             client_timeout: self.client_timeout,

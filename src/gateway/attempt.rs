@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use http::{HeaderValue, request};
+use http::request;
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::Status;
 use tracing::Instrument;
 
 use super::{
     Gateway, Response,
-    buffer::{Buffer, Buffered, MAX_FRAME_BYTES, ReadError},
+    buffer::{Buffer, Buffered, MAX_FRAME_BYTES},
     error::GatewayError,
-    headers::{SEMEL_ATTEMPT, SEMEL_FENCE, SEMEL_RECORD_ID},
+    headers::{add_reservation, says_no_effect},
     replay,
     upstream::UpstreamError,
 };
@@ -24,15 +25,34 @@ use crate::{
 
 /// How long a response waits for its Commit or Release, which then goes on without it.
 const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
-/// How long a response waits for room, before it passes through without being kept.
-const ROOM_PATIENCE: Duration = Duration::from_secs(10);
 
 enum Ending {
     Commit(proto::Response),
+    /// The reason is for the operator who must settle an abandoned record.
+    Release {
+        no_effect: bool,
+        reason: String,
+    },
+}
+
+impl Ending {
     /// The upstream surely did nothing.
-    Free,
+    fn free(reason: impl Into<String>) -> Self {
+        Self::Release { no_effect: true, reason: reason.into() }
+    }
+
     /// The work may have happened.
-    Abandon,
+    fn abandon(reason: impl Into<String>) -> Self {
+        Self::Release { no_effect: false, reason: reason.into() }
+    }
+
+    fn after(error: &UpstreamError) -> Self {
+        match error {
+            UpstreamError::NeverSent(_) => Self::free("upstream unreachable"),
+            UpstreamError::Broken(_) => Self::abandon("connection lost"),
+            UpstreamError::TimedOut => Self::abandon("timeout"),
+        }
+    }
 }
 
 impl Gateway {
@@ -44,21 +64,19 @@ impl Gateway {
         mut head: request::Parts,
         body: Buffered,
     ) -> Result<Response, GatewayError> {
-        let reservation = hold.attempt().reservation();
-        head.headers.insert(SEMEL_ATTEMPT, reservation.attempt.into());
-        head.headers.insert(SEMEL_FENCE, reservation.fence.into());
-        head.headers
-            .extend(HeaderValue::try_from(&reservation.record_id).map(|id| (SEMEL_RECORD_ID, id)));
+        add_reservation(&mut head.headers, hold.attempt().reservation());
 
         // The request keeps its room until the attempt ends, which bounds the attempts in flight.
         let _room = body.read().clone();
         let (ending, response) = if hold.attempt().is_lost() {
-            (Ending::Free, Err(GatewayError::ledger_unavailable()))
+            (
+                Ending::free("hold lost before the request was sent"),
+                Err(GatewayError::ledger_unavailable()),
+            )
         } else {
             match self.exchange(head, body).await {
                 Ok((ending, response)) => (ending, Ok(response)),
-                Err(error @ UpstreamError::NeverSent(_)) => (Ending::Free, Err(error.report())),
-                Err(error) => (Ending::Abandon, Err(error.report())),
+                Err(error) => (Ending::after(&error), Err(error.report())),
             }
         };
         self.settle(hold, ending).await;
@@ -72,30 +90,45 @@ impl Gateway {
     ) -> Result<(Ending, Response), UpstreamError> {
         let deadline = Instant::now() + self.settings.upstream_timeout;
         let response = self.upstream.send(head, body.boxed_unsync()).await?;
-        if self.settings.free_statuses.contains(response.status()) {
-            return Ok((Ending::Free, response.map(BodyExt::boxed_unsync)));
+        let status = response.status();
+        let reason = || format!("status {}", status.as_u16());
+        if says_no_effect(response.headers()) || self.settings.free_statuses.contains(status) {
+            return Ok((Ending::free(reason()), response.map(BodyExt::boxed_unsync)));
         }
-        if self.settings.abandon_statuses.contains(response.status()) {
-            return Ok((Ending::Abandon, response.map(BodyExt::boxed_unsync)));
+        if self.settings.abandon_statuses.contains(status) {
+            return Ok((Ending::abandon(reason()), response.map(BodyExt::boxed_unsync)));
         }
 
         let (head, body) = response.into_parts();
-        let mut body = Buffer::new(body, self.response_budget.no_room());
-        // All the room is taken at once: responses that each held a part could wait for ever.
-        let most = body.length().unwrap_or(MAX_RESPONSE_BYTES + MAX_FRAME_BYTES);
-        let may_be_kept = body.length().is_none_or(|length| length <= MAX_RESPONSE_BYTES);
-        if may_be_kept && timeout(ROOM_PATIENCE, body.wait_for_room(most)).await.is_ok() {
-            match timeout_at(deadline, body.read_up_to(MAX_RESPONSE_BYTES)).await {
-                Ok(Ok(()) | Err(ReadError::NoRoom)) => {}
-                Ok(Err(ReadError::Broken(error))) => {
-                    return Err(UpstreamError::Broken(error.into()));
-                }
-                Err(_) => return Err(UpstreamError::TimedOut),
-            }
-        }
-        let body = body.freeze();
+        let body = self.capture(body, deadline).await?;
         let kept = replay::to_keep(&head, body.whole().cloned());
         Ok((Ending::Commit(kept), Response::from_parts(head, body.boxed_unsync())))
+    }
+
+    /// Stops early if the body is too large to keep, or finds no room. The rest then streams.
+    async fn capture(
+        &self,
+        body: Incoming,
+        mut deadline: Instant,
+    ) -> Result<Buffered, UpstreamError> {
+        let budget = &self.response_budget;
+        let (mut body, mut room) = (Buffer::new(body), budget.empty_room());
+        let most = body.length().unwrap_or(MAX_RESPONSE_BYTES + MAX_FRAME_BYTES);
+        while body.has_more_within(MAX_RESPONSE_BYTES) {
+            let started = Instant::now();
+            let read = body.read().len();
+            if read < most && !budget.grow(&mut room, read, most).await {
+                break;
+            }
+            // A wait for room is not the upstream's fault.
+            deadline += started.elapsed();
+            timeout_at(deadline, body.read_frame())
+                .await
+                .map_err(|_| UpstreamError::TimedOut)?
+                .map_err(|error| UpstreamError::Broken(error.into()))?;
+        }
+        let exact = budget.count(body.read().len());
+        Ok(body.freeze(exact))
     }
 
     /// Comes before the response, so that a client's next request finds the key settled.
@@ -106,13 +139,16 @@ impl Gateway {
             let is_first = hold.attempt().reservation().attempt == 1;
             let (name, settled) = match ending {
                 Ending::Commit(response) => ("committed", hold.commit(response).await),
-                Ending::Free if is_first => ("freed", hold.release(true).await),
-                Ending::Free | Ending::Abandon => {
+                Ending::Release { no_effect: true, reason } if is_first => {
+                    ("freed", hold.release(true, &reason).await)
+                }
+                Ending::Release { reason, .. } => {
                     tracing::warn!(
                         record_id,
+                        reason,
                         "an attempt is abandoned: its work may have happened"
                     );
-                    ("abandoned", hold.release(false).await)
+                    ("abandoned", hold.release(false, &reason).await)
                 }
             };
             metrics.count_attempt(

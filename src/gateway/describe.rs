@@ -7,52 +7,58 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Gateway, Sources,
-    buffer::{Buffer, Buffered, MAX_FRAME_BYTES, ReadError},
+    buffer::{Buffered, MAX_FRAME_BYTES},
     error::GatewayError,
     headers, json, replay,
+    response_budget::SMALL_RESPONSE_BYTES,
     sources::Facts,
+    upload::Upload,
 };
 use crate::proto::{self, Payload, ReserveRequest, payload::Content};
 
 /// A 4 MiB Reserve has this much room beside the longest head. A larger body goes as a digest.
 const MAX_SENT_BODY_BYTES: usize = (4 << 20) - 2 * MAX_FRAME_BYTES;
 
-/// What a request with a key counts for against the budget, however small its body.
-const MIN_KEYED_BYTES: usize = 16 << 10;
+/// No policy accepts a longer key. A key from the body could be too large for a Reserve.
+const MAX_SENT_KEY_BYTES: usize = 4 << 10;
 
-/// Stands in for the key of a body that is over the limit. No policy accepts it, so the request
-/// passes only on an exempt route, where no key is looked at; sending no key would also let it pass
-/// where keys are optional.
-const UNACCEPTABLE_KEY: &str = "body\u{1}too large";
+/// Stands in for a key that is too long, or whose body is over the limit. No policy accepts it, so
+/// the request passes only on an exempt route, where no key is looked at. Sending no key would also
+/// let the request pass where keys are optional.
+const UNACCEPTABLE_KEY: &str = "too\u{1}large";
 
 impl Gateway {
-    /// Reads no more than the Reserve needs, so a request without a key can stream: whether it is
-    /// exempt never depends on its body.
+    /// Reads no more than the Reserve needs. A request without a key can stream, because whether
+    /// it is exempt never depends on its body.
     pub(super) async fn read_body(
         &self,
         body: Incoming,
-        has_key: bool,
-    ) -> Result<Buffered, GatewayError> {
-        let limit = self.settings.max_body_bytes;
-        let room = self.request_budget.room(if has_key { MIN_KEYED_BYTES } else { 0 });
-        let mut body = Buffer::new(body, room.ok_or_else(GatewayError::overloaded)?);
+        facts: &Facts<'_>,
+    ) -> Result<(Buffered, Option<String>), GatewayError> {
+        let settings = &self.settings;
+        let limit = settings.max_body_bytes;
+        let mut upload = Upload::new(body, &self.request_budget);
 
-        let mut has_attributes = false;
-        if self.settings.all_sources().any(Sources::reads_body) {
-            while json::may_have_members(body.read()).is_none()
-                && body.read().len() < json::MAX_LEADING_BYTES
-                && body.read_more().await?
-            {}
-            has_attributes = json::may_have_members(body.read()) != Some(false);
+        if settings.all_sources().any(Sources::reads_body) {
+            let is_blank = |start: &[u8]| {
+                json::may_have_members(start).is_none() && start.len() < json::MAX_LEADING_BYTES
+            };
+            upload.read_while(|body| is_blank(body.read())).await?;
+            if json::may_have_members(upload.read()) != Some(false) {
+                upload.read_while(|body| body.has_more_within(limit)).await?;
+                if upload.whole().is_none() {
+                    return Err(GatewayError::body_too_large(limit));
+                }
+            }
         }
-        if has_key || has_attributes {
-            body.read_up_to(limit).await?;
+
+        let key =
+            settings.key.find(&Facts { body: upload.whole().unwrap_or_default(), ..*facts })?;
+        if key.is_none() {
+            return Ok((upload.finish(0).await?, None));
         }
-        let body = body.freeze();
-        if has_attributes && body.whole().is_none() {
-            return Err(GatewayError::body_too_large(limit));
-        }
-        Ok(body)
+        upload.read_while(|body| body.has_more_within(limit)).await?;
+        Ok((upload.finish(SMALL_RESPONSE_BYTES).await?, key))
     }
 
     pub(super) fn describe(
@@ -63,6 +69,7 @@ impl Gateway {
         facts: &Facts<'_>,
         body: &Buffered,
     ) -> Result<ReserveRequest, GatewayError> {
+        let facts = &Facts { body: body.whole().map_or(&[], |whole| whole), ..*facts };
         let scope = self.settings.scope.find(facts)?.ok_or_else(GatewayError::no_scope)?;
         let mut request = ReserveRequest::default();
         for (name, sources) in &self.settings.attributes {
@@ -70,11 +77,11 @@ impl Gateway {
         }
         let value = match (key, body.whole()) {
             (None, _) => String::new(),
-            (Some(_), None) => UNACCEPTABLE_KEY.into(),
-            (Some(key), Some(body)) => {
+            (Some(key), Some(body)) if key.len() <= MAX_SENT_KEY_BYTES => {
                 request.payload = Some(payload(head, body)?);
                 key
             }
+            (Some(_), _) => UNACCEPTABLE_KEY.into(),
         };
         let (namespace, method) = (self.settings.namespace.clone(), head.method.to_string());
         request.key = Some(proto::Key { namespace, scope, value, method, path });
@@ -90,13 +97,4 @@ fn payload(head: &Parts, body: &Bytes) -> Result<Payload, GatewayError> {
         Content::Digest(Bytes::copy_from_slice(&Sha256::digest(body)))
     };
     Ok(Payload { content_type: replay::from_latin1(content_type), content: Some(content) })
-}
-
-impl From<ReadError> for GatewayError {
-    fn from(error: ReadError) -> Self {
-        match error {
-            ReadError::NoRoom => Self::overloaded(),
-            ReadError::Broken(_) => Self::bad_request("The request's body broke off."),
-        }
-    }
 }

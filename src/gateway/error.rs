@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use http::{
-    HeaderValue, StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
+    HeaderName, HeaderValue, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
 };
 use serde_json::json;
 
@@ -18,16 +18,33 @@ pub enum ErrorFormat {
     Problem,
 }
 
+/// How the gateway's own answers look. Each field has a twin in the policy's `errors`.
+pub struct ErrorStyle {
+    pub format: ErrorFormat,
+    pub problem_type: String,
+    pub retry_header: Option<HeaderName>,
+}
+
 #[derive(Debug)]
 pub struct GatewayError {
     status: StatusCode,
     pub code: &'static str,
     message: Cow<'static, str>,
+    /// What the retry header says. It is left out where the request may have taken effect.
+    should_retry: Option<bool>,
 }
 
 impl GatewayError {
     fn new(status: StatusCode, code: &'static str, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { status, code, message: message.into() }
+        Self { status, code, message: message.into(), should_retry: Some(false) }
+    }
+
+    fn worth_a_retry(self) -> Self {
+        Self { should_retry: Some(true), ..self }
+    }
+
+    fn in_doubt(self) -> Self {
+        Self { should_retry: None, ..self }
     }
 
     pub fn key_invalid(message: String) -> Self {
@@ -49,7 +66,7 @@ impl GatewayError {
 
     pub fn client_timeout() -> Self {
         let message = "The request's body did not arrive in time.";
-        Self::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", message)
+        Self::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", message).worth_a_retry()
     }
 
     pub fn body_too_large(limit: usize) -> Self {
@@ -71,33 +88,34 @@ impl GatewayError {
 
     fn unavailable(code: &'static str) -> Self {
         let message = "This request was not run. Send it again shortly, with the same key.";
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, code, message)
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, code, message).worth_a_retry()
     }
 
     pub fn upstream_unreachable() -> Self {
         let message = "The API could not be reached. Send the request again, with the same key.";
-        Self::new(StatusCode::BAD_GATEWAY, "upstream_unreachable", message)
+        Self::new(StatusCode::BAD_GATEWAY, "upstream_unreachable", message).worth_a_retry()
     }
 
     pub fn upstream_broken() -> Self {
         let message = "The API's answer broke off. The request may have taken effect.";
-        Self::new(StatusCode::BAD_GATEWAY, "upstream_broken", message)
+        Self::new(StatusCode::BAD_GATEWAY, "upstream_broken", message).in_doubt()
     }
 
     pub fn upstream_timeout() -> Self {
         let message = "The API did not answer in time. The request may have taken effect.";
-        Self::new(StatusCode::GATEWAY_TIMEOUT, "upstream_timeout", message)
+        Self::new(StatusCode::GATEWAY_TIMEOUT, "upstream_timeout", message).in_doubt()
     }
 
-    pub fn into_response(self, format: ErrorFormat) -> Response {
-        let Self { status, code, message } = self;
-        let (content_type, body) = match format {
+    pub fn into_response(self, style: &ErrorStyle) -> Response {
+        let Self { status, code, message, should_retry } = self;
+        let (content_type, body) = match style.format {
             ErrorFormat::Envelope => {
                 ("application/json", json!({ "error": { "code": code, "message": message } }))
             }
             ErrorFormat::Problem => (
                 "application/problem+json",
                 json!({
+                    "type": style.problem_type,
                     "title": status.canonical_reason(),
                     "status": status.as_u16(),
                     "detail": message,
@@ -107,9 +125,17 @@ impl GatewayError {
         };
         let mut response = Response::new(whole_body(body.to_string()));
         *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        if status == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static(r#"Bearer realm="api""#));
+        }
         if status == StatusCode::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
+            headers.insert(RETRY_AFTER, HeaderValue::from(1));
+        }
+        if let Some((name, should_retry)) = style.retry_header.as_ref().zip(should_retry) {
+            let value = if should_retry { "true" } else { "false" };
+            headers.insert(name, HeaderValue::from_static(value));
         }
         response
     }

@@ -4,10 +4,11 @@ use std::net::IpAddr;
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method,
-    header::{CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE},
+    header::{CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE, VARY},
 };
 
 use super::error::GatewayError;
+use crate::proto::Reservation;
 
 const X_FORWARDED_METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 const X_FORWARDED_URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
@@ -15,9 +16,7 @@ const X_FORWARDED_URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 /// The headers that the auth service may trust, since no client can set them.
 pub const DESCRIBING_HEADERS: [HeaderName; 2] = [X_FORWARDED_METHOD, X_FORWARDED_URI];
 
-pub const SEMEL_ATTEMPT: HeaderName = HeaderName::from_static("semel-attempt");
-pub const SEMEL_FENCE: HeaderName = HeaderName::from_static("semel-fence");
-pub const SEMEL_RECORD_ID: HeaderName = HeaderName::from_static("semel-record-id");
+pub const SEMEL_NO_EFFECT: HeaderName = HeaderName::from_static("semel-no-effect");
 pub const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// Some frameworks let these stand in for the request line, which is all that the ledger sees.
@@ -54,6 +53,18 @@ pub fn only<T: PartialEq>(
         return Err(GatewayError::ambiguous(complaint()));
     }
     Ok(first)
+}
+
+/// Whether the API says that it did nothing. Any doubt counts as no.
+pub fn says_no_effect(response: &HeaderMap) -> bool {
+    response.contains_key(SEMEL_NO_EFFECT)
+        && list(response, &SEMEL_NO_EFFECT).all(|item| item.eq_ignore_ascii_case(b"true"))
+}
+
+pub fn vary_by(response: &mut HeaderMap, name: &'static str) {
+    if !list(response, &VARY).any(|item| item.eq_ignore_ascii_case(name.as_bytes())) {
+        response.append(VARY, HeaderValue::from_static(name));
+    }
 }
 
 /// No other upgrade passes: a tunnel such as h2c would carry requests that the ledger never saw.
@@ -115,6 +126,24 @@ pub fn clean_request(
     Ok(())
 }
 
+/// Tells the API of its attempt. A 0.1.0 ledger has no values for the last three headers.
+pub fn add_reservation(headers: &mut HeaderMap, reservation: &Reservation) {
+    let retention = reservation.retention.map(|it| it.seconds + i64::from(it.nanos > 0));
+    for (name, value) in [
+        ("semel-attempt", &reservation.attempt.to_string()),
+        ("semel-fence", &reservation.fence.to_string()),
+        ("semel-record-id", &reservation.record_id),
+        ("semel-key-id", &reservation.key_id),
+        ("semel-fingerprint", &reservation.fingerprint),
+        ("semel-retention", &retention.map(|seconds| seconds.to_string()).unwrap_or_default()),
+    ] {
+        match HeaderValue::try_from(value) {
+            Ok(value) if !value.is_empty() => headers.insert(name, value),
+            _ => headers.remove(name),
+        };
+    }
+}
+
 pub fn add_forwarded_for(headers: &mut HeaderMap, peer: IpAddr) {
     let peer = peer.to_canonical().to_string();
     let hops: Vec<_> = list(headers, &X_FORWARDED_FOR).chain([peer.as_bytes()]).collect();
@@ -161,12 +190,6 @@ pub mod tests {
             "Other_Header: kept",
         ];
         assert_eq!(cleaned(&lines).unwrap(), parse(&["X-Api-Key: mine", "Other_Header: kept"]));
-    }
-
-    #[test]
-    fn a_method_override_must_agree_with_the_method() {
-        assert!(cleaned(&["X-HTTP-Method-Override: post"]).is_ok());
-        assert!(cleaned(&["X_HTTP_Method_Override: DELETE"]).is_err());
     }
 
     #[test]

@@ -4,9 +4,12 @@
 //! whether the upstream may see it.
 
 mod address;
+mod answer;
 mod attempt;
 mod auth;
 mod buffer;
+mod coding;
+mod cors;
 mod describe;
 mod error;
 mod headers;
@@ -14,12 +17,15 @@ mod json;
 mod key;
 mod metrics;
 mod path;
+mod query;
 mod replay;
 mod request;
+mod response_budget;
 mod server;
 mod socket;
 mod sources;
 mod statuses;
+mod upload;
 mod upstream;
 
 use std::time::Duration;
@@ -30,9 +36,17 @@ use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use ipnet::IpNet;
 use tokio_util::task::TaskTracker;
 
-use self::{auth::AuthService, buffer::Budget, metrics::Metrics, upstream::Upstream};
-pub use self::{error::ErrorFormat, sources::Sources, statuses::Statuses};
-use crate::client::Client;
+use self::{
+    auth::AuthService, metrics::Metrics, response_budget::ResponseBudget, upstream::Upstream,
+};
+pub use self::{
+    cors::Origin,
+    error::{ErrorFormat, ErrorStyle},
+    key::KeySources,
+    sources::Sources,
+    statuses::Statuses,
+};
+use crate::{client::Client, memory::Budget};
 
 type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 type Response = http::Response<Body>;
@@ -42,7 +56,7 @@ pub struct Settings {
     pub upstream: Uri,
     pub auth_url: Option<Uri>,
     pub namespace: String,
-    pub key_header: HeaderName,
+    pub key: KeySources,
     pub scope: Sources,
     pub attributes: Vec<(String, Sources)>,
     pub trusted_proxies: Vec<IpNet>,
@@ -50,7 +64,8 @@ pub struct Settings {
     pub free_statuses: Statuses,
     pub abandon_statuses: Statuses,
     pub pass_when_down: Vec<Method>,
-    pub error_format: ErrorFormat,
+    pub errors: ErrorStyle,
+    pub cors_origins: Vec<Origin>,
     pub max_body_bytes: usize,
     pub max_buffered_bytes: usize,
     pub client_timeout: Duration,
@@ -60,7 +75,7 @@ pub struct Settings {
 
 impl Settings {
     fn all_sources(&self) -> impl Iterator<Item = &Sources> {
-        self.attributes.iter().map(|(_, sources)| sources).chain([&self.scope])
+        self.attributes.iter().map(|(_, sources)| sources).chain([&self.scope, &self.key.0])
     }
 }
 
@@ -71,9 +86,9 @@ pub struct Gateway {
     auth: Option<AuthService>,
     /// The request headers that decide anything here.
     read_headers: Vec<HeaderName>,
-    /// Apart, so that new requests cannot take the room that finished work needs.
+    /// The two budgets are apart, so that new requests cannot take the room that finished work needs.
     request_budget: Budget,
-    response_budget: Budget,
+    response_budget: ResponseBudget,
     /// Connections, and the attempts that outlive them. A drain waits for all.
     tasks: TaskTracker,
     metrics: Metrics,
@@ -82,23 +97,21 @@ pub struct Gateway {
 impl Gateway {
     /// Long enough to ride out a replica's restart; the end user's own retries do the rest.
     const RESEND_FOR: Duration = Duration::from_secs(2);
-    const COMMIT_FOR: Duration = Duration::from_secs(600);
 
     pub fn new(settings: Settings, ledger: Client) -> anyhow::Result<Self> {
         let timeout = settings.upstream_timeout;
         let source_headers = settings.all_sources().flat_map(Sources::request_headers);
-        let own_headers = [&settings.key_header, &headers::X_FORWARDED_FOR].map(Clone::clone);
         Ok(Self {
-            ledger: ledger.resend_for(Self::RESEND_FOR).commit_for(Self::COMMIT_FOR),
+            ledger: ledger.resend_for(Self::RESEND_FOR),
             upstream: Upstream::new(&settings.upstream, timeout)?,
             auth: settings
                 .auth_url
                 .as_ref()
                 .map(|url| AuthService::new(url, timeout))
                 .transpose()?,
-            read_headers: source_headers.cloned().chain(own_headers).collect(),
+            read_headers: source_headers.cloned().chain([headers::X_FORWARDED_FOR]).collect(),
             request_budget: Budget::new(settings.max_buffered_bytes / 2),
-            response_budget: Budget::new(settings.max_buffered_bytes / 2),
+            response_budget: ResponseBudget::new(settings.max_buffered_bytes / 2),
             tasks: TaskTracker::new(),
             metrics: Metrics::new(),
             settings,

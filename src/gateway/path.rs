@@ -4,10 +4,10 @@
 //! exempt request, slip a limit, or run again under a second spelling. So equal spellings become
 //! one, and those that servers disagree on are refused.
 
-use http::Uri;
+use http::{Method, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
-use super::error::GatewayError;
+use super::{error::GatewayError, query};
 
 /// What RFC 3986 does not allow in a segment.
 const ENCODED: &AsciiSet = &CONTROLS
@@ -53,6 +53,15 @@ pub fn canonical(uri: &Uri, allow_ambiguous: bool) -> Result<String, GatewayErro
     }
     canonical.extend(uri.query().into_iter().flat_map(|query| ["?", query]));
     Ok(canonical)
+}
+
+/// Laravel, Symfony and Express's method-override take `?_method=` for the request's method.
+pub fn refuse_method_override(uri: &Uri, method: &Method) -> Result<(), GatewayError> {
+    let mut overrides = query::values(uri.query().unwrap_or_default(), "_method");
+    if overrides.any(|other| !other.eq_ignore_ascii_case(method.as_str().as_bytes())) {
+        return Err(GatewayError::ambiguous("Send the real method, in place of _method.".into()));
+    }
+    Ok(())
 }
 
 fn is_slash(byte: &u8) -> bool {

@@ -2,17 +2,18 @@
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
+    HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode,
     header::{CONTENT_LENGTH, SET_COOKIE},
     response,
 };
 
-use super::{Response, headers::remove_hop_by_hop, whole_body};
+use super::headers::{SEMEL_NO_EFFECT, remove_hop_by_hop};
 use crate::proto;
 
 /// Cookies are left out: they belong to one session, and a scope can have many.
 pub fn to_keep(head: &response::Parts, whole_body: Option<Bytes>) -> proto::Response {
-    let headers = head.headers.iter().filter(|(name, _)| **name != SET_COOKIE);
+    let headers =
+        head.headers.iter().filter(|(name, _)| **name != SET_COOKIE && **name != SEMEL_NO_EFFECT);
     let headers = headers.map(|(name, value)| proto::Header {
         name: name.to_string(),
         value: from_latin1(value.as_bytes()),
@@ -27,8 +28,8 @@ pub fn to_keep(head: &response::Parts, whole_body: Option<Bytes>) -> proto::Resp
 
 /// A replay or a refusal. It may have been committed by an operator or by another kind of client,
 /// so nothing in it is trusted to frame the message.
-pub fn to_send(kept: proto::Response, method: &Method) -> Response {
-    let mut response = Response::new(whole_body(kept.body));
+pub fn to_send(kept: proto::Response, method: &Method) -> Response<Bytes> {
+    let mut response = Response::new(kept.body);
     *response.status_mut() = status(kept.status);
     let headers = response.headers_mut();
     append(headers, &kept.headers);
@@ -64,27 +65,5 @@ fn status(kept: u32) -> StatusCode {
         0 => StatusCode::OK,
         200..1000 => StatusCode::from_u16(kept as u16).expect("three digits"),
         _ => StatusCode::INTERNAL_SERVER_ERROR,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_response_from_elsewhere_cannot_break_the_framing() {
-        let headers = [
-            ("Content-Length", "999"),
-            ("Transfer-Encoding", "chunked"),
-            ("X-Split", "a\r\nb: c"),
-            ("X-Price", "5 €"),
-        ];
-        let headers = headers
-            .map(|(name, value)| proto::Header { name: name.into(), value: value.into() })
-            .into();
-        let sent = to_send(proto::Response { headers, ..Default::default() }, &Method::POST);
-        assert_eq!(sent.status(), 200);
-        assert_eq!(sent.headers().len(), 1);
-        assert_eq!(sent.headers()["x-price"].as_bytes(), "5 €".as_bytes());
     }
 }

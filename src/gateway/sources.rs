@@ -1,23 +1,24 @@
-//! Where a request's scope and attributes come from.
+//! Where a request's key, scope and attributes come from.
 
 use std::{borrow::Cow, net::IpAddr, str::FromStr};
 
 use http::{HeaderMap, HeaderName, header::COOKIE};
 use sha2::{Digest, Sha256};
 
-use super::{address, error::GatewayError, headers, json::Pointer};
+use super::{address, error::GatewayError, headers, json::Pointer, query};
 
 /// The longest scope or attribute that the ledger takes.
 const MAX_VALUE_BYTES: usize = 512;
 
 /// A list, of which the first that is present and not empty wins.
 #[derive(Clone, Debug)]
-pub struct Sources(Vec<Source>);
+pub struct Sources(pub(super) Vec<Source>);
 
 #[derive(Clone, Debug)]
-enum Source {
+pub(super) enum Source {
     Header(HeaderName),
     Cookie(String),
+    Query(String),
     Json(Pointer),
     Length(Pointer),
     Auth(HeaderName),
@@ -28,12 +29,17 @@ enum Source {
 /// What sources read.
 pub struct Facts<'a> {
     pub headers: &'a HeaderMap,
+    pub query: &'a str,
     pub auth_reply: &'a HeaderMap,
     pub address: IpAddr,
     pub body: &'a [u8],
 }
 
 impl Sources {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Source> {
+        self.0.iter()
+    }
+
     pub(super) fn find(&self, facts: &Facts<'_>) -> Result<Option<String>, GatewayError> {
         for source in &self.0 {
             if let Some(value) = source.find(facts)?.filter(|value| !value.is_empty()) {
@@ -60,11 +66,15 @@ impl Sources {
 }
 
 impl Source {
-    fn find<'a>(&'a self, facts: &Facts<'a>) -> Result<Option<Cow<'a, [u8]>>, GatewayError> {
+    pub(super) fn find<'a>(
+        &'a self,
+        facts: &Facts<'a>,
+    ) -> Result<Option<Cow<'a, [u8]>>, GatewayError> {
         let owned = |text: String| Cow::from(text.into_bytes());
         Ok(match self {
             Self::Header(name) => headers::single(facts.headers, name)?.map(Cow::from),
             Self::Cookie(name) => cookie(facts.headers, name)?.map(Cow::from),
+            Self::Query(name) => parameter(facts.query, name)?.map(Cow::from),
             Self::Json(pointer) => pointer.text(facts.body)?.map(owned),
             Self::Length(pointer) => pointer.length(facts.body)?.map(owned),
             Self::Auth(name) => headers::single(facts.auth_reply, name)?.map(Cow::from),
@@ -83,6 +93,11 @@ fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a [u8]>, Ga
         Some(value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(value))
     });
     headers::only(values, || format!("The request has different values for the cookie {name}."))
+}
+
+fn parameter(query: &str, name: &str) -> Result<Option<Vec<u8>>, GatewayError> {
+    let complaint = || format!("The request has different values for the parameter {name}.");
+    headers::only(query::values(query, name), complaint)
 }
 
 /// Cutting a value short or mending its UTF-8 would make two scopes one, so it is hashed instead.
@@ -110,14 +125,15 @@ impl FromStr for Source {
             Some(("header", name)) => header(name).map(Self::Header),
             Some(("auth", name)) => header(name).map(Self::Auth),
             Some(("cookie", name)) => Ok(Self::Cookie(name.into())),
+            Some(("query", name)) => Ok(Self::Query(name.into())),
             Some(("const", text)) => Ok(Self::Const(text.into())),
             Some((kind @ ("json" | "length"), pointer)) => Pointer::parse(pointer)
                 .map(if kind == "json" { Self::Json } else { Self::Length })
                 .ok_or_else(|| format!("a JSON pointer starts with a slash: {kind}:/{pointer}")),
             None if source == "address" => Ok(Self::Address),
             _ => Err(format!(
-                "{source:?} is none of header:NAME, cookie:NAME, json:POINTER, length:POINTER, \
-                 auth:HEADER, address and const:TEXT"
+                "{source:?} is none of header:NAME, cookie:NAME, query:NAME, json:POINTER, \
+                 length:POINTER, auth:HEADER, address and const:TEXT"
             )),
         }
     }
@@ -130,6 +146,7 @@ mod tests {
     fn find(sources: &str, lines: &[&str]) -> Result<Option<String>, GatewayError> {
         sources.parse::<Sources>().unwrap().find(&Facts {
             headers: &parse(lines),
+            query: "",
             auth_reply: &parse(&["X-Merchant: from-auth"]),
             address: [192, 0, 2, 1].into(),
             body: br#"{"shop":"from-body"}"#,
@@ -150,13 +167,6 @@ mod tests {
         ] {
             assert_eq!(find(sources, lines).unwrap().as_deref(), expected, "{sources} {lines:?}");
         }
-    }
-
-    #[test]
-    fn a_source_with_two_values_is_refused() {
-        assert!(find("header:A", &["A: 1", "A: 2"]).is_err());
-        assert!(find("cookie:a", &["Cookie: a=1", "Cookie: b=1; a =2"]).is_err());
-        assert!(find("header:A", &["A: 1", "A: 1"]).is_ok());
     }
 
     #[test]

@@ -41,6 +41,12 @@ impl Attempt {
         &self.0.reservation
     }
 
+    /// Names the key in your own database. Unlike the record id, it is the same after the key was
+    /// freed and on a new, empty ledger. It is empty for an exempt request, and from a 0.1.0 ledger.
+    pub fn key_id(&self) -> &str {
+        &self.0.reservation.key_id
+    }
+
     /// Saves how far the work has come, for an attempt that resumes it. `step` must grow.
     /// For an exempt request it does nothing.
     pub async fn checkpoint(&self, step: u32, data: impl Into<Bytes>) -> Result<(), Status> {

@@ -49,11 +49,12 @@ impl HeldKey {
         self.finish(request, |mut ledger, call| async move { ledger.commit(call).await }).await
     }
 
-    pub async fn release(self, no_effect: bool) -> Result<(), Status> {
+    /// If the attempt ends up abandoned, operators see the reason on its record.
+    pub async fn release(self, no_effect: bool, reason: &str) -> Result<(), Status> {
         let request = ReleaseRequest {
             token: self.attempt.reservation().token.clone(),
             no_effect,
-            reason: String::new(),
+            reason: reason.to_owned(),
         };
         self.finish(request, |mut ledger, call| async move { ledger.release(call).await }).await
     }

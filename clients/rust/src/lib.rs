@@ -50,7 +50,7 @@ mod replicas;
 mod reserve;
 mod trace;
 
-use std::{sync::Arc, time::Duration};
+use std::{any::type_name, sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 use tonic::{
@@ -64,7 +64,7 @@ pub use self::{
 };
 use self::{
     channel::channel, held_key::HeldKey, replicas::Replicas, replicas::is_passing,
-    reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
+    reserve::MAX_RESERVES_IN_FLIGHT, reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
 };
 use crate::proto::{
     AdmitRequest, AdmitResponse, Outcome, Refusal, ReserveRequest, Response, UpdateClaimsRequest,
@@ -88,6 +88,7 @@ pub struct Client {
     replicas: Replicas,
     resend_for: Duration,
     commit_for: Duration,
+    reserves: Arc<Semaphore>,
     withdrawals: Arc<Semaphore>,
 }
 
@@ -126,7 +127,8 @@ impl Client {
         Ok(Self {
             replicas: Replicas::new(channels)?,
             resend_for: Duration::from_secs(10),
-            commit_for: Duration::from_secs(60),
+            commit_for: Duration::from_mins(10),
+            reserves: Arc::new(Semaphore::new(MAX_RESERVES_IN_FLIGHT)),
             withdrawals: Arc::new(Semaphore::new(WITHDRAWAL_BYTES)),
         })
     }
@@ -144,7 +146,8 @@ impl Client {
         Self { resend_for, ..self }
     }
 
-    /// The same for Commit and Release, whose loss leaves a key abandoned. Default: 1 minute.
+    /// How long Commit and Release are sent again, since their loss leaves a key abandoned. Only an
+    /// error that can never pass ends that sooner. Default: 10 minutes.
     #[must_use]
     pub fn commit_for(self, commit_for: Duration) -> Self {
         Self { commit_for, ..self }
@@ -153,8 +156,9 @@ impl Client {
     /// Runs the work unless its key was used before, and commits its response for replay.
     ///
     /// The hold is extended while the work runs. If the work fails, panics or is dropped, the
-    /// attempt is abandoned, unless it returns [`Failure::NoEffect`]. Once the work has ended,
-    /// dropping this future no longer stops the Commit. The request's `attempt_id` is set here.
+    /// attempt is abandoned, unless it returns [`Failure::NoEffect`]. Dropping this future before
+    /// the work has begun frees the key, and dropping it after the work has ended does not stop
+    /// the Commit. The request's `attempt_id` is set here.
     pub async fn once<E, Work>(
         &self,
         request: ReserveRequest,
@@ -208,7 +212,8 @@ where
         },
         Err(failure) => {
             // A Release that fails leaves the hold to lapse, which abandons the attempt.
-            let _ = hold.release(matches!(failure, Failure::NoEffect(_))).await;
+            // The error's text may hold secrets, so only its type is given as the reason.
+            let _ = hold.release(matches!(failure, Failure::NoEffect(_)), type_name::<E>()).await;
             Err(Error::Work(failure.into_inner()))
         }
     }

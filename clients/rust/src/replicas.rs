@@ -16,15 +16,18 @@ use tonic::{
 use tonic_types::StatusExt;
 use tracing::Span;
 
-use super::SetupError;
-use crate::{proto::ledger_client::LedgerClient, trace::inject_trace};
+use super::{SetupError, channel::UnaryChannel, reason};
+use crate::{
+    proto::{ErrorReason, ledger_client::LedgerClient},
+    trace::inject_trace,
+};
 
 /// How long one replica has to answer, on top of any wait that the call asks for.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
-pub(super) type Stub = LedgerClient<Channel>;
+pub(super) type Stub = LedgerClient<UnaryChannel>;
 
 #[derive(Clone)]
 pub(super) struct Replicas {
@@ -44,13 +47,10 @@ impl Replicas {
         Ok(Self { channels: channels.into(), current, authorization: None, is_resent: is_passing })
     }
 
-    /// Also resends what is refused for its credential, as during a botched rotation.
+    /// For Commit and Release, whose loss leaves a key abandoned. They are also resent through a
+    /// full store, and through a credential that is refused during a botched rotation.
     pub fn insisting(&self) -> Self {
-        let is_resent = |status: &Status| {
-            is_passing(status)
-                || matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
-        };
-        Self { is_resent, ..self.clone() }
+        Self { is_resent: |status| !is_final(status), ..self.clone() }
     }
 
     pub fn set_token(&mut self, token: &str) -> Result<(), SetupError> {
@@ -92,7 +92,8 @@ impl Replicas {
         let mut failures = 0;
         loop {
             let sent = Instant::now();
-            let call = send(Stub::new(self.channels[replica].clone()), self.request(message));
+            let ledger = Stub::new(UnaryChannel(self.channels[replica].clone()));
+            let call = send(ledger, self.request(message));
             let status = match timeout(wait.saturating_add(ANSWER_TIMEOUT), call).await {
                 Ok(Ok(reply)) => return Ok((reply.into_inner(), sent)),
                 Ok(Err(status)) if (self.is_resent)(&status) => status,
@@ -130,4 +131,11 @@ impl Replicas {
 pub fn is_passing(status: &Status) -> bool {
     use Code::{Cancelled, DeadlineExceeded, Internal, Unavailable, Unknown};
     matches!(status.code(), Unavailable | Unknown | Cancelled | Internal | DeadlineExceeded)
+}
+
+/// Whether a Commit or a Release can never succeed, however often it is sent.
+fn is_final(status: &Status) -> bool {
+    use ErrorReason::{AlreadyCommitted, ReservationLost, UnreadableRecord};
+    matches!(reason(status), ReservationLost | AlreadyCommitted | UnreadableRecord)
+        || matches!(status.code(), Code::InvalidArgument | Code::OutOfRange)
 }

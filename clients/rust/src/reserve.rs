@@ -1,9 +1,9 @@
 //! Reserve, and clearing up after one whose reply never came.
 
-use std::time::Duration;
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use prost::Message;
-use tokio::time::Instant;
+use tokio::{runtime::Handle, time::Instant};
 use tonic::{Code, Status};
 
 use super::{Client, HeldKey, is_passing, replicas::Stub};
@@ -12,9 +12,13 @@ use crate::proto::{GetRequest, ReserveRequest, ReserveResponse, State, get_reque
 /// The longest wait that a policy can set.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
+/// A replica takes 2,048 calls at once on a connection. Reserves leave some of those places free,
+/// or duplicates that wait for a key would keep out the very Commit that they are waiting for.
+pub(super) const MAX_RESERVES_IN_FLIGHT: usize = 1792;
+
 /// What the requests that wait to be withdrawn may add up to, and the least that one counts for.
-pub(super) const WITHDRAWAL_BYTES: usize = 16 << 20;
-const MIN_WITHDRAWAL_BYTES: usize = 16 << 10;
+pub(super) const WITHDRAWAL_BYTES: usize = 64 << 20;
+const MIN_WITHDRAWAL_BYTES: usize = 4 << 10;
 
 pub struct ReserveReply {
     pub reply: ReserveResponse,
@@ -22,44 +26,67 @@ pub struct ReserveReply {
     pub hold: Option<HeldKey>,
 }
 
+type Sending = Pin<Box<dyn Future<Output = Result<ReserveReply, Status>> + Send>>;
+
+/// A Reserve whose caller has no reservation yet. The Reserve may apply even if the caller gives up
+/// or gets an error, and its key would then be abandoned although no work ran. So dropping this
+/// frees the key, as far as memory allows.
+struct Unanswered {
+    client: Client,
+    /// `None` once the ledger has answered.
+    request: Option<Arc<ReserveRequest>>,
+    /// `None` once the call has ended.
+    sending: Option<Sending>,
+}
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        let has_key =
+            |it: &Arc<ReserveRequest>| it.key.as_ref().is_some_and(|it| !it.value.is_empty());
+        let Some(request) = self.request.take().filter(has_key) else { return };
+        let bytes = request.encoded_len().clamp(MIN_WITHDRAWAL_BYTES, WITHDRAWAL_BYTES);
+        let room = self.client.withdrawals.clone().try_acquire_many_owned(bytes as u32);
+        let (Ok(room), Ok(runtime)) = (room, Handle::try_current()) else { return };
+        let client = self.client.clone().resend_for(self.client.commit_for);
+        let sending = self.sending.take();
+        runtime.spawn(async move {
+            if let Err(status) = client.withdraw(request, sending).await
+                && status.code() != Code::NotFound
+            {
+                tracing::debug!(%status, "an unanswered Reserve could not be withdrawn");
+            }
+            drop(room);
+        });
+    }
+}
+
 impl Client {
     #[doc(hidden)]
     pub async fn reserve(&self, mut request: ReserveRequest) -> Result<ReserveReply, Status> {
         request.attempt_id = hex::encode(rand::random::<[u8; 16]>());
-        let reserved = self.send_reserve(&request).await;
-        if reserved.as_ref().is_err_and(is_passing) {
-            self.withdraw_later(request);
+        let (client, request) = (self.clone(), Arc::new(request));
+        let mut unanswered =
+            Unanswered { client: self.clone(), request: Some(request.clone()), sending: None };
+        let sending = Box::pin(async move { client.send_reserve(&request).await });
+
+        let reserved = unanswered.sending.insert(sending).await;
+        unanswered.sending = None;
+        if !reserved.as_ref().is_err_and(is_passing) {
+            unanswered.request = None;
         }
         reserved
     }
 
     async fn send_reserve(&self, request: &ReserveRequest) -> Result<ReserveReply, Status> {
         let wait = request.wait.and_then(|wait| wait.try_into().ok()).unwrap_or(MAX_WAIT);
-        let reserve = |mut ledger: Stub, call| async move { ledger.reserve(call).await };
+        let reserve = |mut ledger: Stub, call| async move {
+            let _place = self.reserves.acquire().await;
+            ledger.reserve(call).await
+        };
         let (mut reply, sent): (ReserveResponse, Instant) =
             self.replicas.timed_call(request, wait, self.resend_for, reserve).await?;
         let hold = |reservation| HeldKey::keep(self.clone(), reservation, request.hold, sent);
         Ok(ReserveReply { hold: reply.reservation.take().map(hold), reply })
-    }
-
-    /// A Reserve that failed may still have applied, and its key would then be abandoned although
-    /// no work ran. This frees such a key once the ledger is back, as far as memory allows.
-    fn withdraw_later(&self, request: ReserveRequest) {
-        if request.key.as_ref().is_none_or(|key| key.value.is_empty()) {
-            return;
-        }
-        let bytes = request.encoded_len().clamp(MIN_WITHDRAWAL_BYTES, WITHDRAWAL_BYTES);
-        if let Ok(room) = self.withdrawals.clone().try_acquire_many_owned(bytes as u32) {
-            let client = self.clone().resend_for(self.commit_for);
-            tokio::spawn(async move {
-                if let Err(status) = client.withdraw(request).await
-                    && status.code() != Code::NotFound
-                {
-                    tracing::debug!(%status, "a failed Reserve could not be withdrawn");
-                }
-                drop(room);
-            });
-        }
     }
 
     /// Returns once no withdrawal is under way.
@@ -68,12 +95,33 @@ impl Client {
         let _ = self.withdrawals.acquire_many(WITHDRAWAL_BYTES as u32).await;
     }
 
-    async fn withdraw(&self, request: ReserveRequest) -> Result<(), Status> {
+    async fn withdraw(
+        &self,
+        request: Arc<ReserveRequest>,
+        sending: Option<Sending>,
+    ) -> Result<(), Status> {
+        // A call that is still in flight runs to its end. If it were cancelled, it could apply just
+        // after the look at its record.
+        let hold = if let Some(sending) = sending
+            && let Ok(reply) = sending.await
+        {
+            reply.hold
+        } else {
+            self.win_back(Arc::unwrap_or_clone(request)).await?
+        };
+        match hold {
+            Some(hold) => hold.release(true, "withdrawn before the work began").await,
+            None => Ok(()),
+        }
+    }
+
+    /// The reservation of a Reserve that failed, if the Reserve applied all the same.
+    async fn win_back(&self, request: ReserveRequest) -> Result<Option<HeldKey>, Status> {
         let lookup = GetRequest { record: request.key.clone().map(get_request::Record::Key) };
         let get = |mut ledger: Stub, call| async move { ledger.get(call).await };
         let record = self.replicas.call(&lookup, self.resend_for, get).await?.record;
         if record.is_none_or(|record| record.state() == State::Committed) {
-            return Ok(());
+            return Ok(None);
         }
         // Only the `attempt_id` can win this record back: the call takes nothing over.
         let again = ReserveRequest {
@@ -82,9 +130,6 @@ impl Client {
             cost: Some(0),
             ..request
         };
-        match self.send_reserve(&again).await?.hold {
-            Some(hold) => hold.release(true).await,
-            None => Ok(()),
-        }
+        Ok(self.send_reserve(&again).await?.hold)
     }
 }

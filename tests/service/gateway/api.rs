@@ -7,6 +7,7 @@ use std::{
     error::Error,
     net::SocketAddr,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::{io, net::TcpListener, sync::watch};
+use tokio::{io, net::TcpListener, sync::watch, time::sleep};
 
 use crate::support::eventually;
 
@@ -92,6 +93,9 @@ impl Api {
         };
         if order("x-wait").is_some() {
             self.gate.subscribe().wait_for(|open| *open).await?;
+        }
+        if let Some(delay) = order("x-delay-ms") {
+            sleep(Duration::from_millis(delay.parse()?)).await;
         }
 
         let content = match order("x-size") {

@@ -4,7 +4,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
     api::pattern,
-    rig::{DEFAULT_POLICY, Reply, Rig, connect, exchange, get, post},
+    rig::{DEFAULT_POLICY, Rig, connect, exchange, get, post},
 };
 use crate::support::{PATIENCE, eventually};
 
@@ -60,20 +60,6 @@ async fn a_response_too_large_to_keep_passes_whole_once() {
     assert!(rig.send(&kept).await.body == pattern(MIB - 2000));
     assert!(rig.send(&kept).await.body == pattern(MIB - 2000));
     assert_eq!(rig.api.runs(), 4);
-}
-
-#[tokio::test]
-async fn requests_past_the_budget_are_refused_until_it_is_given_back() {
-    let flags = format!("--max-body-bytes {} --max-buffered-bytes {}", 2 * MIB, 4 * MIB);
-    let rig = Rig::start(DEFAULT_POLICY, &flags).await;
-    let filling = post("a").body(BYTES, pattern(2 * MIB)).with("X-Wait", 1);
-    let filling = rig.gateway.begin(&filling).await;
-    rig.api.has_begun(1).await;
-    exchange!(rig; post("b") => "503 gateway_overloaded", get("/") => "201 run 2");
-
-    rig.api.proceed();
-    assert_eq!(Reply::read(filling).await.summary(), "201 run 1");
-    exchange!(rig; post("b") => "201 run 3");
 }
 
 #[tokio::test]

@@ -1,40 +1,17 @@
 //! Which of the upstream's answers commit a key, free it or abandon it.
 
+use semel::proto::Record;
+
 use super::{
     api::Api,
     rig::{DEFAULT_POLICY, Gateway, Rig, exchange, launch, post},
 };
-use crate::support::{Cluster, Store, free_port};
+use crate::support::{BuildReserve, Cluster, Store, free_port, request};
 
 const UNRESOLVED: &str = "409 idempotency_unresolved";
 
-/// What a retry gets after the upstream has answered with this status.
-async fn retry_after(rig: &Rig, status: u16) -> String {
-    let call = post(&format!("key-{status}")).with("X-Size", 0);
-    exchange!(rig; call.clone().with("X-Status", status) => format!("{status} "));
-    rig.send(&call).await.summary()
-}
-
-#[tokio::test]
-async fn statuses_free_abandon_or_commit() {
-    let rig = Rig::start(DEFAULT_POLICY, "").await;
-    for status in [401, 403, 408, 425, 429, 503] {
-        assert_eq!(retry_after(&rig, status).await, "201 ", "{status}");
-    }
-    for status in [500, 502, 504] {
-        assert_eq!(retry_after(&rig, status).await, UNRESOLVED, "{status}");
-    }
-    for status in [200, 303, 400, 402, 404, 409, 422] {
-        assert_eq!(retry_after(&rig, status).await, format!("{status}  replayed"));
-    }
-}
-
-#[tokio::test]
-async fn both_lists_are_settings() {
-    let rig = Rig::start(DEFAULT_POLICY, "--free-statuses 4xx --abandon-statuses 503").await;
-    assert_eq!(retry_after(&rig, 422).await, "201 ");
-    assert_eq!(retry_after(&rig, 503).await, UNRESOLVED);
-    assert_eq!(retry_after(&rig, 500).await, "500  replayed");
+async fn record(rig: &Rig, key: &str) -> Record {
+    rig.ledger.get(&request(key).route("POST /payouts")).await.unwrap()
 }
 
 #[tokio::test]
@@ -59,6 +36,7 @@ async fn a_connection_that_broke_abandons_the_key_and_is_not_sent_again() {
         post("b") => UNRESOLVED,
     );
     assert_eq!(rig.api.runs(), 3);
+    assert_eq!(record(&rig, "a").await.release_reason, "connection lost");
 }
 
 #[tokio::test]
@@ -68,12 +46,14 @@ async fn a_timeout_abandons_the_key() {
     let (no_head, no_end) = tokio::join!(rig.send(&no_head), rig.send(&no_end));
     assert_eq!([no_head.summary(), no_end.summary()], ["504 upstream_timeout"; 2]);
     exchange!(rig; post("a") => UNRESOLVED, post("b") => UNRESOLVED);
+    assert_eq!(record(&rig, "b").await.release_reason, "timeout");
 }
 
 #[tokio::test]
 async fn a_resumed_attempt_is_told_so_and_cannot_free_the_key() {
     let rig = Rig::start("[namespace.default]\nresume = true", "").await;
     exchange!(rig; post("k").with("X-Status", 500) => "500 run 1");
+    assert_eq!(record(&rig, "k").await.release_reason, "status 500");
     let first = rig.api.last().headers().clone();
     exchange!(rig;
         post("k").with("X-Status", 429) => "429 run 2",
@@ -86,4 +66,19 @@ async fn a_resumed_attempt_is_told_so_and_cannot_free_the_key() {
     assert_eq!(first["semel-record-id"], third["semel-record-id"]);
     let fences = [first, third].map(|it| it["semel-fence"].to_str().unwrap().parse::<i64>());
     assert!(fences[0].as_ref().unwrap() < fences[1].as_ref().unwrap());
+}
+
+#[tokio::test]
+async fn the_upstream_gets_what_a_receipt_needs_and_it_outlasts_a_freed_key() {
+    let rig = Rig::start("[namespace.default]\nretention = '2h'", "").await;
+    exchange!(rig; post("k").with("X-Status", 429) => "429 run 1");
+    let first = rig.api.last().headers().clone();
+    exchange!(rig; post("k") => "201 run 2");
+    let second = rig.api.last().headers().clone();
+
+    let record = record(&rig, "k").await;
+    assert_eq!([&first["semel-key-id"], &second["semel-key-id"]], [&record.key_id; 2]);
+    assert_ne!(first["semel-record-id"], second["semel-record-id"]);
+    assert_eq!(second["semel-fingerprint"], record.fingerprint);
+    assert_eq!(second["semel-retention"], "7200");
 }

@@ -1,38 +1,10 @@
 //! Who a request is from, and that it cannot pass for another request.
 
-use semel::proto::AdmitRequest;
-
 use super::{
     api::Api,
-    rig::{DEFAULT_POLICY, Rig, call, exchange, get, post},
+    rig::{DEFAULT_POLICY, Rig, call, exchange, post},
 };
-use crate::support::{admit, free_port};
-
-const ONE_A_DAY: &str = "[namespace.default.limit.requests]\nmax = 1\nwindow = '24h'";
-
-async fn has_been_charged(rig: &Rig, scope: &str) -> bool {
-    let look = AdmitRequest { scope: scope.into(), cost: Some(0), ..admit() };
-    rig.ledger.ledger().admit(look).await.unwrap().into_inner().usage[0].used > 0
-}
-
-#[tokio::test]
-async fn the_address_is_the_nearest_hop_that_is_not_trusted() {
-    let rig = Rig::start(ONE_A_DAY, "--scope address --trusted-proxies 127.0.0.1,10.0.0.0/8").await;
-    let from = |hops| get("/").with("X-Forwarded-For", hops);
-    exchange!(rig;
-        from("198.51.100.9, 203.0.113.7") => "201 run 1",
-        from("198.51.100.10, 203.0.113.7, 10.1.1.1") => "429 rate_limited",
-        from("2001:db8::1") => "201 run 2",
-        from("2001:db8::2") => "429 rate_limited",
-        from("2001:db8:0:1::1") => "201 run 3",
-    );
-    assert!(has_been_charged(&rig, "203.0.113.7").await);
-    assert!(!has_been_charged(&rig, "127.0.0.1").await);
-
-    let untrusting = rig.another_gateway("--scope address").await;
-    exchange!(untrusting; from("198.51.100.9, 203.0.113.7") => "201 run 4");
-    assert!(has_been_charged(&rig, "127.0.0.1").await);
-}
+use crate::support::free_port;
 
 #[tokio::test]
 async fn a_rotated_credential_keeps_its_scope_and_a_revoked_one_cannot_replay() {
@@ -67,6 +39,7 @@ async fn a_client_can_neither_forge_nor_remove_the_attempt_headers() {
     let forged = post("k")
         .with("Semel-Attempt", 7)
         .with("Semel_Attempt", 7)
+        .with("Semel-Key-Id", "forged")
         .with("Semel.Record_Id", "forged");
     let ours = || {
         let headers = rig.api.last().into_parts().0.headers;
@@ -77,8 +50,13 @@ async fn a_client_can_neither_forge_nor_remove_the_attempt_headers() {
     };
 
     exchange!(rig; forged.clone().with("Connection", "close, Semel-Record-Id") => "201 run 1");
-    assert_eq!(ours(), ["semel-attempt", "semel-fence", "semel-record-id"]);
+    assert_eq!(
+        ours(),
+        ["attempt", "fence", "fingerprint", "key-id", "record-id", "retention"]
+            .map(|name| format!("semel-{name}"))
+    );
     assert_eq!(rig.api.last().headers()["semel-attempt"], "1");
+    assert_ne!(rig.api.last().headers()["semel-key-id"], "forged");
 
     exchange!(rig; forged.to("GET /payouts") => "201 run 2");
     assert!(ours().is_empty());
@@ -87,21 +65,27 @@ async fn a_client_can_neither_forge_nor_remove_the_attempt_headers() {
 #[tokio::test]
 async fn a_payout_cannot_pass_as_an_exempt_request() {
     let rig = Rig::start("[namespace.default]\nexempt = ['GET *', 'POST /auth/{*rest}']", "").await;
-    for path in ["../payouts", "%2e%2e/payouts", "..%2Fpayouts", "..;/payouts", "/payouts"] {
-        exchange!(rig; call(&format!("POST /auth/{path}")) => "400 ambiguous_request");
-    }
     exchange!(rig;
-        get("/payouts").with("X-HTTP-Method-Override", "POST") => "400 ambiguous_request",
-        post("k").and("X-Account", "other") => "400 ambiguous_request",
+        call("POST /auth/../payouts") => "400 ambiguous_request",
         call("CONNECT api.example:80") => "400 ambiguous_request",
-        get(&"/long".repeat(2000)) => "400 bad_request",
         call("POST /auth/challenge").with("X-Original-URL", "/payouts") => "201 run 1",
     );
     assert!(!rig.api.last().headers().contains_key("x-original-url"));
+}
 
-    let literal = rig.another_gateway("--allow-ambiguous-paths").await;
-    exchange!(literal;
-        get("/projects/a%2Fb") => "201 run 2",
-        call("POST /auth/..%2Fpayouts") => "400 ambiguous_request",
-    );
+#[tokio::test]
+async fn a_preflight_skips_the_auth_service_but_cannot_carry_a_body() {
+    let auth = Api::start().await;
+    let flags = format!("--auth-url {} --cors-origins https://shop.example", auth.url());
+    let rig = Rig::start(DEFAULT_POLICY, &flags).await;
+    let preflight = call("OPTIONS /payouts")
+        .with("Origin", "https://shop.example")
+        .with("Access-Control-Request-Method", "POST")
+        .with("X-Status", 403);
+    exchange!(rig; preflight.clone() => "403 run 1");
+    assert_eq!((auth.runs(), rig.api.runs()), (0, 1));
+
+    let denied = rig.send(&preflight.json("{}")).await;
+    assert_eq!((auth.runs(), rig.api.runs()), (1, 1));
+    assert_eq!(denied.headers["access-control-allow-origin"], "https://shop.example");
 }

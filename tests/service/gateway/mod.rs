@@ -2,6 +2,7 @@
 
 mod api;
 mod bodies;
+mod budget;
 mod client;
 mod endings;
 mod faults;

@@ -19,6 +19,11 @@ async fn flags_that_cannot_work_are_named() {
         ("--scope address --upstream http://127.0.0.1:1/v1", "give no path"),
         ("--scope address --upstream 127.0.0.1:1", "http://"),
         ("--scope address --free-statuses 200", "from 300 to 599"),
+        ("--scope address --key auth:X-Key", "needs --auth-url"),
+        ("--scope address --key const:k", "different requests one key"),
+        ("--scope address --key json:/id --key-header Id", "cannot be used with"),
+        ("--scope address --cors-origins https://shop.example/", "with no path"),
+        ("--scope address --cors-origins shop.example", "https://shop.example"),
         ("--scope address --max-buffered-bytes 1000", "at least"),
     ] {
         let launch = Launch::new("gateway").env("SEMEL_UPSTREAM", "http://127.0.0.1:1");

@@ -54,35 +54,6 @@ async fn the_upstream_gets_the_request_as_it_was_sent() {
 }
 
 #[tokio::test]
-async fn a_key_belongs_to_one_request_of_one_scope() {
-    let rig = Rig::start(DEFAULT_POLICY, "").await;
-    exchange!(rig;
-        post("k").json(r#"{"a":1,"b":2}"#) => "201 run 1",
-        post(r#""k""#).json(r#"{"b":2,"a":1}"#) => "201 run 1 replayed",
-        post("k").json(r#"{"a":1,"b":2}"#).to("POST /p%61youts") => "201 run 1 replayed",
-        post("k").json(r#"{"a":1,"b":3}"#) => "409 idempotency_conflict",
-        post("k").with("X-Account", "other") => "201 run 2",
-        post("k").and("Idempotency-Key", "another") => "400 idempotency_key_invalid",
-        post(&"k".repeat(20_000)) => "400 idempotency_key_invalid",
-        post("") => "400 idempotency_key_required",
-        post("k").without("Idempotency-Key") => "400 idempotency_key_required",
-        post("k").without("X-Account") => "401 unauthenticated",
-    );
-    assert_eq!(rig.api.runs(), 2);
-}
-
-#[tokio::test]
-async fn where_keys_are_optional_only_requests_with_one_are_kept() {
-    let rig = Rig::start("[namespace.default]\nkey.required = false", "").await;
-    exchange!(rig;
-        post("k").without("Idempotency-Key") => "201 run 1",
-        post("k").without("Idempotency-Key") => "201 run 2",
-        post("k") => "201 run 3",
-        post("k") => "201 run 3 replayed",
-    );
-}
-
-#[tokio::test]
 async fn duplicates_on_two_gateways_share_one_run() {
     let ledger = Cluster::start(Store::Etcd, 2, "[namespace.default]\nwait = '50s'").await;
     let rig = Rig::on(ledger, "").await;

@@ -1,15 +1,10 @@
 //! The Rust client.
 
-use std::{net::SocketAddr, time::Duration};
+mod resending;
 
 use semel::{
     client::{Attempt, Client, Error, Failure, SetupError, reason},
     proto::{ErrorReason, Outcome, Response, State, UpdateClaimsRequest},
-};
-use tokio::{
-    io::{copy, copy_bidirectional, sink},
-    net::{TcpListener, TcpStream},
-    sync::watch,
 };
 
 use super::rig::DEFAULT_POLICY;
@@ -35,41 +30,6 @@ async fn must_not_run(_: Attempt) -> Worked {
 
 async fn state(ledger: &Cluster) -> Option<State> {
     ledger.get(&request("k")).await.ok().map(|record| record.state())
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Link {
-    Up,
-    /// Calls arrive, and their replies do not.
-    OneWay,
-    Down,
-}
-
-/// A client whose way to the ledger can be changed. Each change breaks the open connections.
-async fn behind_link(ledger: SocketAddr, link: Link) -> (Client, watch::Sender<Link>) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let client = Client::new([format!("http://{}", listener.local_addr().unwrap())]).unwrap();
-    let (control, link) = watch::channel(link);
-    tokio::spawn(async move {
-        while let Ok((mut near, _)) = listener.accept().await {
-            let mut link = link.clone();
-            let now = *link.borrow_and_update();
-            let mut far = TcpStream::connect(ledger).await.unwrap();
-            let carry = async move {
-                if now == Link::Up {
-                    let _ = copy_bidirectional(&mut near, &mut far).await;
-                } else if now == Link::OneWay {
-                    let ((mut replies, mut calls), mut nowhere) = (far.split(), sink());
-                    let _ =
-                        tokio::join!(copy(&mut near, &mut calls), copy(&mut replies, &mut nowhere));
-                }
-            };
-            tokio::spawn(async move {
-                tokio::select! { () = carry => {}, _ = link.changed() => {} }
-            });
-        }
-    });
-    (client, control)
 }
 
 #[tokio::test]
@@ -117,8 +77,11 @@ async fn a_failure_abandons_the_key_unless_it_had_no_effect() {
     };
     assert!(matches!(client.once(request("k"), fail_half_way).await, Err(Error::Work("crashed"))));
     assert_eq!(client.once(request("k"), must_not_run).await.unwrap().outcome, Outcome::Unresolved);
+    let abandoned = ledger.get(&request("k")).await.unwrap();
+    assert_eq!(abandoned.release_reason, "&str");
 
     let resume = async |attempt: Attempt| -> Worked {
+        assert_eq!(attempt.key_id(), abandoned.key_id);
         assert_eq!(attempt.reservation().attempt, 2);
         Ok(response(&attempt.reservation().checkpoint.as_ref().unwrap().data))
     };
@@ -157,54 +120,6 @@ async fn the_hold_is_extended_while_the_work_runs() {
         Ok(response("done"))
     };
     client.once(request("k"), outlast_another_hold).await.unwrap();
-}
-
-#[tokio::test]
-async fn the_work_is_told_when_its_hold_is_lost() {
-    let (ledger, _) = start("[namespace.default]\nhold = '2s'").await;
-    let (client, link) = behind_link(ledger.address, Link::Up).await;
-    let get_cut_off = async |attempt: Attempt| -> Worked {
-        link.send_replace(Link::Down);
-        attempt.lost().await;
-        eventually("it lapses", async || state(&ledger).await == Some(State::Abandoned)).await;
-        ledger.complete(&request("k").resuming(), response("taken over")).await;
-        link.send_replace(Link::Up);
-        assert!(attempt.checkpoint(1, "late").await.is_err() && attempt.is_lost());
-        Ok(response("late"))
-    };
-    let Err(Error::NotCommitted { response, status }) =
-        client.once(request("k"), get_cut_off).await
-    else {
-        panic!("the Commit is refused")
-    };
-    assert_eq!((&response.body[..], reason(&status)), (&b"late"[..], ErrorReason::ReservationLost));
-}
-
-#[tokio::test]
-async fn a_reserve_whose_reply_was_lost_gets_its_own_reservation() {
-    let (ledger, _) = start("[namespace.default.limit.calls]\nmax = 9\nwindow = '24h'").await;
-    let (client, link) = behind_link(ledger.address, Link::OneWay).await;
-    let client = client.resend_for(crate::support::PATIENCE);
-    let (answer, ()) = tokio::join!(client.once(request("k"), done), async {
-        eventually("the Reserve applies", async || state(&ledger).await.is_some()).await;
-        link.send_replace(Link::Up);
-    });
-    assert_eq!(answer.unwrap().outcome, Outcome::Acquired);
-    assert_eq!(client.admit(admit()).await.unwrap().usage[0].used, 2);
-}
-
-#[tokio::test]
-async fn a_reserve_that_applied_but_failed_frees_its_key_later() {
-    let (ledger, _) = start(DEFAULT_POLICY).await;
-    let (client, link) = behind_link(ledger.address, Link::OneWay).await;
-    let client = client.resend_for(Duration::ZERO);
-    let (answer, ()) = tokio::join!(client.once(request("k"), must_not_run), async {
-        eventually("the Reserve applies", async || state(&ledger).await.is_some()).await;
-        link.send_replace(Link::Down);
-    });
-    assert!(matches!(answer, Err(Error::Ledger(_))));
-    link.send_replace(Link::Up);
-    eventually("the key is free", async || state(&ledger).await.is_none()).await;
 }
 
 #[tokio::test]

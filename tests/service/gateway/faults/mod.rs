@@ -1,5 +1,7 @@
 //! Clients, gateways and ledgers that go away in the middle of a request.
 
+mod burst;
+
 use rustix::process::Signal;
 use semel::proto::{ReserveRequest, State};
 use tokio::net::TcpStream;
@@ -23,16 +25,6 @@ async fn begin_work(rig: &Rig) -> TcpStream {
     let client = rig.gateway.begin(&post("k").with("X-Wait", 1)).await;
     rig.api.has_begun(1).await;
     client
-}
-
-#[tokio::test]
-async fn work_is_committed_after_its_client_hangs_up() {
-    let rig = Rig::start(DEFAULT_POLICY, "").await;
-    drop(begin_work(&rig).await);
-    exchange!(rig; post("k") => "409 idempotency_in_progress");
-    rig.api.proceed();
-    becomes(&rig, State::Committed).await;
-    exchange!(rig; post("k") => "201 run 1 replayed");
 }
 
 #[tokio::test]
