@@ -23,16 +23,34 @@ release:
 	cargo build --locked --release
 
 test:
-	@scripts/need protoc etcd etcdctl faketime
+	@scripts/need protoc etcd etcdctl faketime pg_config pgbouncer
 	cargo test --locked -- --test-threads=$(TEST_THREADS) --skip grpcurl
 
 test-grpcurl:
-	@scripts/need protoc etcd grpcurl
+	@scripts/need protoc etcd pg_config grpcurl
 	$(SERVICE_TESTS) grpcurl
 
 test-faults:
-	@scripts/need protoc etcd
+	@scripts/need protoc etcd pg_config
 	$(SERVICE_TESTS) --ignored --nocapture faults:: --skip figures:: --skip formats::
+
+.PHONY: test-postgres test-pgbouncer test-newest-postgres
+
+# The tests of the PostgreSQL store alone. SEMEL_TEST_POSTGRES names another folder of its programs.
+test-postgres:
+	@scripts/need protoc faketime pg_config pgbouncer
+	cargo test --locked --lib --test service -- --test-threads=$(TEST_THREADS) --skip grpcurl \
+		::postgres ::pgbouncer
+
+test-pgbouncer:
+	SEMEL_TEST_PGBOUNCER=1 $(MAKE) test-postgres
+
+# Not in .tools: under root the server runs as nobody, who may be unable to reach the checkout.
+NEWEST_POSTGRES ?= /var/tmp/semel-newest-postgres
+
+test-newest-postgres:
+	micromamba create -y -q -p $(NEWEST_POSTGRES) -c conda-forge postgresql
+	SEMEL_TEST_POSTGRES=$(NEWEST_POSTGRES)/bin $(MAKE) test-postgres
 
 .PHONY: measure-faults fixtures
 
@@ -42,7 +60,7 @@ measure-faults: release
 		--test-threads=1 --ignored --nocapture faults::figures::
 
 fixtures:
-	@scripts/need protoc etcd faketime
+	@scripts/need protoc etcd pg_config faketime
 	$(SERVICE_TESTS) --ignored faults::formats::
 
 demo: $(BINARY)
@@ -118,10 +136,12 @@ test-chart: $(BINARY) python-client
 	@scripts/need helm promtool etcd
 	scripts/pytest tests/helm/test_chart.py tests/helm/test_metrics.py
 
+HELM_TESTS ?= tests/helm/test_default.py tests/helm/test_secured.py tests/helm/test_postgres.py
+
 # Installs into kubectl's current context. HELM_VALUES names a values file with your image.
 test-helm: python-client
 	@scripts/need helm kubectl grpcurl openssl
-	scripts/pytest -xvvs --tb=short --durations=8 tests/helm/test_default.py tests/helm/test_secured.py
+	scripts/pytest -xvvs --tb=short --durations=8 $(HELM_TESTS)
 
 package: $(if $(SEMEL_BINARY),,release)
 	@scripts/need helm

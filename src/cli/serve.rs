@@ -72,7 +72,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let policies = args.policy.map(|path| follow("policy", &[&path], parse_policy)).transpose()?;
 
     let location = args.store.location()?;
-    let store = location.open()?;
+    let store = location.open().await?;
     println!("Semel {} is using {location}", env!("CARGO_PKG_VERSION"));
     let policy = policies.as_ref().map(|policies| policies.borrow().clone()).unwrap_or_default();
     let example = example_call(&policy);

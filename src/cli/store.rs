@@ -4,13 +4,18 @@ use std::{fmt, num::NonZero, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 
-use crate::store::{Embedded, Etcd, EtcdSettings, Store};
+use crate::store::{Embedded, Etcd, EtcdSettings, Postgres, PostgresSettings, Store};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]
 pub struct StoreFlags {
     /// The embedded store's folder, for a single replica [default: the user's data folder]
-    #[arg(long, env = "SEMEL_DATA_DIR", value_name = "FOLDER", conflicts_with = "etcd")]
+    #[arg(
+        long,
+        env = "SEMEL_DATA_DIR",
+        value_name = "FOLDER",
+        conflicts_with_all = ["etcd", "postgres"]
+    )]
     data_dir: Option<PathBuf>,
 
     /// Use etcd, through any of these members
@@ -68,6 +73,36 @@ pub struct StoreFlags {
     )]
     etcd_password: Option<String>,
 
+    /// Use PostgreSQL, at a postgres:// URL. With a password in it, prefer the variable
+    #[arg(
+        long,
+        env = "SEMEL_POSTGRES",
+        value_name = "URL",
+        hide_env_values = true,
+        conflicts_with = "etcd"
+    )]
+    postgres: Option<String>,
+
+    /// The schema that holds this ledger's tables, which Semel makes
+    #[arg(
+        long,
+        env = "SEMEL_POSTGRES_SCHEMA",
+        value_name = "NAME",
+        default_value = "semel",
+        requires = "postgres"
+    )]
+    postgres_schema: String,
+
+    /// How large the ledger may grow in PostgreSQL [default: until the disk is full]
+    #[arg(
+        long,
+        env = "SEMEL_POSTGRES_QUOTA_BYTES",
+        value_name = "BYTES",
+        value_parser = clap::value_parser!(u64).range(1..),
+        requires = "postgres"
+    )]
+    postgres_quota_bytes: Option<u64>,
+
     /// The most keys that share one lease. With etcd's authentication on, fewer write faster
     #[arg(long, env = "SEMEL_KEYS_PER_LEASE", value_name = "COUNT", default_value = "1000")]
     pub keys_per_lease: NonZero<usize>,
@@ -85,11 +120,18 @@ pub struct StoreFlags {
 
 pub enum Location {
     Etcd(EtcdSettings),
+    Postgres(Box<PostgresSettings>),
     Embedded(PathBuf),
 }
 
 impl StoreFlags {
     pub fn location(&self) -> anyhow::Result<Location> {
+        if let Some(url) = &self.postgres {
+            let settings =
+                PostgresSettings::new(url, &self.postgres_schema, self.postgres_quota_bytes)?;
+            let settings = settings.or_password(std::env::var("PGPASSWORD").ok());
+            return Ok(Location::Postgres(Box::new(settings)));
+        }
         if self.etcd.is_empty() {
             let folder =
                 self.data_dir.clone().or_else(|| Some(dirs::data_local_dir()?.join("semel")));
@@ -108,9 +150,10 @@ impl StoreFlags {
 }
 
 impl Location {
-    pub fn open(&self) -> anyhow::Result<Arc<dyn Store>> {
+    pub async fn open(&self) -> anyhow::Result<Arc<dyn Store>> {
         Ok(match self {
             Self::Etcd(settings) => Arc::new(Etcd::new(settings.clone())?),
+            Self::Postgres(settings) => Arc::new(Postgres::open(*settings.clone()).await?),
             Self::Embedded(folder) => Arc::new(Embedded::open(folder)?),
         })
     }
@@ -122,6 +165,7 @@ impl fmt::Display for Location {
             Self::Etcd(EtcdSettings { endpoints, prefix, .. }) => {
                 write!(formatter, "etcd at {}, under {prefix}", endpoints.join(","))
             }
+            Self::Postgres(settings) => settings.fmt(formatter),
             Self::Embedded(folder) => {
                 write!(formatter, "the embedded store in {}", folder.display())
             }

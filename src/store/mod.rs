@@ -4,6 +4,8 @@
 mod conformance;
 mod embedded;
 mod etcd;
+mod pem;
+mod postgres;
 pub mod rules;
 
 use std::time::Duration;
@@ -13,6 +15,7 @@ use bytes::Bytes;
 
 pub use self::embedded::Embedded;
 pub use self::etcd::{EndpointReport, Etcd, EtcdSettings, Inspection, MemberStatus};
+pub use self::postgres::{HostReport, LedgerStatus, Postgres, PostgresSettings, ServerStatus};
 
 /// The most guards, writes or reads, each counted apart, in one [`Step`].
 pub const MAX_STEP_WIDTH: usize = 112;

@@ -1,4 +1,4 @@
-//! What both stores must judge alike.
+//! What all stores must judge alike.
 
 use bytes::Bytes;
 

@@ -1,10 +1,8 @@
 //! Judges the facts about an etcd cluster.
 
-use super::{Finding, size};
+use super::{Finding, WARN_AT, size};
 use crate::store::{EndpointReport, Inspection, MemberStatus};
 
-/// How far towards LEDGER_FULL the store gets before a warning.
-const WARN_AT: f64 = 0.8;
 /// etcd's own advice.
 const LARGEST_QUOTA: u64 = 8 << 30;
 

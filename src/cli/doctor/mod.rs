@@ -1,6 +1,7 @@
 //! `semel doctor`.
 
 mod etcd;
+mod postgres;
 
 use std::path::Path;
 
@@ -13,6 +14,9 @@ use super::{
     store::{Location, StoreFlags},
 };
 use crate::store::{Embedded, Etcd, Store};
+
+/// How far towards LEDGER_FULL a store gets before a warning.
+const WARN_AT: f64 = 0.8;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit codes: 0 healthy or only warnings, 1 something fails.")]
@@ -34,6 +38,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 )],
             }
         }
+        Location::Postgres(settings) => {
+            postgres::findings(&settings.inspect().await, settings.quota, args.store.full_at)
+        }
         Location::Embedded(folder) => vec![embedded(&folder).await],
     };
 
@@ -50,7 +57,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 async fn embedded(folder: &Path) -> Finding {
     let finding = |state: &str| Finding::ok("embedded", format!("{}: {state}", folder.display()));
     if !folder.exists() {
-        return finding("no such folder").warns("`semel serve` makes it. For etcd, give --etcd");
+        return finding("no such folder")
+            .warns("`semel serve` makes it. For another store, give --etcd or --postgres");
     }
     match async { anyhow::Ok(Embedded::open(folder)?.fullness().await?) }.await {
         Ok(room) if room.exhausted => finding("the disk is full").fails("Free some space"),

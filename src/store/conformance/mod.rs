@@ -1,5 +1,6 @@
 //! What [`Store`](super::Store) promises, shown of every store.
 
+pub mod authority;
 mod leases;
 mod notices;
 pub mod shorthand;
@@ -30,6 +31,24 @@ macro_rules! on_every_store {
                 let settings = crate::store::etcd::tests::settings(&etcd);
                 let store = crate::store::etcd::tests::connect(settings).await;
                 super::$subject::$behaviour(&store).await;
+            })*
+        }
+
+        mod postgres {
+            $(#[tokio::test]
+            async fn $behaviour() {
+                let schema = test_servers::postgres::Schema::shared();
+                let store = crate::store::postgres::tests::open(&schema).await;
+                super::$subject::$behaviour(&*store).await;
+            })*
+        }
+
+        mod pgbouncer {
+            $(#[tokio::test]
+            async fn $behaviour() {
+                let schema = test_servers::postgres::Schema::pooled();
+                let store = crate::store::postgres::tests::open(&schema).await;
+                super::$subject::$behaviour(&*store).await;
             })*
         }
     };

@@ -1,6 +1,6 @@
 //! Where etcd is, and how to prove who we are.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,6 +9,8 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+
+use crate::store::pem::read_pem;
 
 /// etcd hangs up on clients that ping more often than every 5 s, or with no call open.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -99,9 +101,4 @@ impl EtcdSettings {
             None => tls,
         })
     }
-}
-
-fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    let pem = std::fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
-    Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
 }

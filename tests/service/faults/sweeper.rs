@@ -59,5 +59,5 @@ async fn abandoned_records_are_counted_and_go_after_their_retention() {
         assert_eq!(semel.outcome(&request("held")).await, InProgress);
         assert_eq!(semel.acquire(&request("lapsed")).await.attempt, 1);
     };
-    tokio::join!(on(Store::Etcd), on(Store::Embedded));
+    tokio::join!(on(Store::Etcd), on(Store::Postgres), on(Store::Embedded));
 }

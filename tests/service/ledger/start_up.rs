@@ -27,6 +27,7 @@ async fn start_up_says_where_it_listens_and_what_to_try(store: Store) {
     semel.process.prints("grpcurl -plaintext").await;
     let place = match store {
         Store::Etcd => semel.etcd().urls().remove(0),
+        Store::Postgres => format!("schema {}", semel.schema().name),
         Store::Embedded => semel.policy_file().with_file_name("data").display().to_string(),
     };
     semel.process.prints(&place).await;

@@ -5,11 +5,19 @@ use std::{fs, ops::Deref, path::PathBuf};
 use tempfile::TempDir;
 use tonic::transport::Channel;
 
-use super::{Etcd, Launch, Replica};
+use super::{Etcd, Launch, Replica, Schema};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Store {
     Etcd,
+    Postgres,
+    Embedded,
+}
+
+/// Where a cluster's ledger is.
+enum Place {
+    Etcd(Etcd),
+    Postgres(Schema),
     Embedded,
 }
 
@@ -17,35 +25,64 @@ pub enum Store {
 pub struct Cluster {
     // Fields drop in order: the replicas go before their store and their files.
     pub replicas: Vec<Replica>,
-    etcd: Option<Etcd>,
+    place: Place,
     folder: TempDir,
 }
 
 impl Cluster {
-    /// Starts so many replicas on a new etcd, or one on the embedded store.
+    /// Starts so many replicas on a new ledger, or one if it is in the embedded store.
     pub async fn start(store: Store, replicas: usize, policy: &str) -> Self {
-        let mut cluster = Self::without_replicas((store == Store::Etcd).then(Etcd::start), policy);
-        let replicas = if store == Store::Etcd { replicas } else { 1 };
-        cluster.replicas = (0..replicas).map(|_| Replica::spawn(cluster.serve())).collect();
-        for replica in &mut cluster.replicas {
-            replica.ready().await;
-        }
-        cluster
+        let replicas = if store == Store::Embedded { 1 } else { replicas };
+        Self::on(store, policy).with_replicas(replicas).await
     }
 
-    /// For replicas that need flags of their own: see [`Self::add`]. No etcd means the embedded
-    /// store.
+    /// A new ledger without replicas, for those that need flags of their own: see [`Self::add`].
+    pub fn on(store: Store, policy: &str) -> Self {
+        match store {
+            Store::Etcd => Self::at(Place::Etcd(Etcd::start()), policy),
+            Store::Postgres => Self::in_schema(Schema::shared(), policy),
+            Store::Embedded => Self::at(Place::Embedded, policy),
+        }
+    }
+
+    /// Like [`Self::on`], in this etcd. No etcd means the embedded store.
     pub fn without_replicas(etcd: Option<Etcd>, policy: &str) -> Self {
-        let cluster = Self { replicas: Vec::new(), etcd, folder: TempDir::new().unwrap() };
+        Self::at(etcd.map_or(Place::Embedded, Place::Etcd), policy)
+    }
+
+    /// Like [`Self::on`], in this schema.
+    pub fn in_schema(schema: Schema, policy: &str) -> Self {
+        Self::at(Place::Postgres(schema), policy)
+    }
+
+    fn at(place: Place, policy: &str) -> Self {
+        let cluster = Self { replicas: Vec::new(), place, folder: TempDir::new().unwrap() };
         cluster.write_policy(policy);
         cluster
     }
 
+    /// Starts so many replicas at once.
+    pub async fn with_replicas(mut self, replicas: usize) -> Self {
+        self.replicas = (0..replicas).map(|_| Replica::spawn(self.serve())).collect();
+        for replica in &mut self.replicas {
+            replica.ready().await;
+        }
+        self
+    }
+
     /// `semel serve` with this cluster's store and policy.
     pub fn serve(&self) -> Launch {
-        match &self.etcd {
-            Some(etcd) => self.serve_through(&etcd.urls()),
-            None => self.serve_policy().flag("--data-dir", self.data_dir()),
+        self.store_flags(self.serve_policy())
+    }
+
+    /// Adds the flags that name this cluster's store to any command.
+    pub fn store_flags(&self, launch: Launch) -> Launch {
+        match &self.place {
+            Place::Etcd(etcd) => launch.flag("--etcd", etcd.urls().join(",")),
+            Place::Postgres(Schema { url, name, .. }) => {
+                launch.env("SEMEL_POSTGRES", url).flag("--postgres-schema", name)
+            }
+            Place::Embedded => launch.flag("--data-dir", self.data_dir()),
         }
     }
 
@@ -69,7 +106,15 @@ impl Cluster {
     }
 
     pub fn etcd(&self) -> &Etcd {
-        self.etcd.as_ref().expect("the cluster is on etcd")
+        let Place::Etcd(etcd) = &self.place else { panic!("the cluster is not on etcd") };
+        etcd
+    }
+
+    pub fn schema(&self) -> &Schema {
+        let Place::Postgres(schema) = &self.place else {
+            panic!("the cluster is not on PostgreSQL")
+        };
+        schema
     }
 
     /// Replaces the policy file in one step. The replicas notice in their own time.

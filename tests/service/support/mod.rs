@@ -1,4 +1,4 @@
-//! Starts real etcd and Semel processes.
+//! Starts real etcd, PostgreSQL and Semel processes.
 
 mod calls;
 mod cluster;
@@ -13,16 +13,22 @@ pub use process::{Launch, Process};
 pub use replica::Replica;
 pub use requests::{BuildReserve, admit, claim, noise, pairs, request, response, seconds};
 pub use test_servers::etcd::{Etcd, free_port};
+pub use test_servers::postgres::{Postgres, Schema};
 pub use waiting::{PATIENCE, eventually};
 
-/// Gives each `async fn behaviour(store: Store)` the tests `behaviour::etcd` and
-/// `behaviour::embedded`.
+/// Gives each `async fn behaviour(store: Store)` the tests `behaviour::etcd`,
+/// `behaviour::postgres` and `behaviour::embedded`.
 macro_rules! on_both_stores {
     ($($behaviour:ident),+ $(,)?) => {$(
         mod $behaviour {
             #[tokio::test]
             async fn etcd() {
                 super::$behaviour($crate::support::Store::Etcd).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                super::$behaviour($crate::support::Store::Postgres).await;
             }
 
             #[tokio::test]

@@ -1,46 +1,13 @@
 use std::fs;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use etcd_client::Permission;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use tempfile::TempDir;
 
 use super::{Etcd, EtcdSettings, connect, plain_client, settings};
-use crate::store::{Error, Seen, Store, conformance::shorthand::*};
-
-struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
-    dir: TempDir,
-}
+use crate::store::conformance::{authority::Authority, shorthand::*};
+use crate::store::{Error, Seen, Store};
 
 impl Authority {
-    fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        Self { issuer, dir: tempfile::tempdir().unwrap() }
-    }
-
-    fn save(&self, name: &str, contents: String) -> PathBuf {
-        let path = self.dir.path().join(name);
-        fs::write(&path, contents).unwrap();
-        path
-    }
-
-    fn certificate(&self) -> PathBuf {
-        self.save("ca.pem", self.issuer.pem())
-    }
-
-    fn issue(&self, name: &str) -> (PathBuf, PathBuf) {
-        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-        params.distinguished_name.push(DnType::CommonName, name);
-        let key = KeyPair::generate().unwrap();
-        let certificate = params.signed_by(&key, &self.issuer).unwrap();
-        let certificate = self.save(&format!("{name}.pem"), certificate.pem());
-        (certificate, self.save(&format!("{name}.key"), key.serialize_pem()))
-    }
-
     fn start_etcd(&self, more_flags: &[&str]) -> test_servers::etcd::Etcd {
         let (certificate, key) = self.issue("etcd");
         let certificate = format!("--cert-file={}", certificate.display());

@@ -14,6 +14,7 @@ use etcd_client::{GetOptions, LeaseGrantOptions, PutOptions};
 use self::contents::{POLICY, Tokens};
 use super::operator;
 use crate::ledger::vocabulary::*;
+use crate::support::{Postgres, Schema};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 /// Limits and claims count by the time of day, so the replicas' clocks are set.
@@ -25,7 +26,7 @@ on_both_stores!(what_each_version_wrote_still_reads);
 
 async fn what_each_version_wrote_still_reads(store: Store) {
     let folders = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
-    let versions: Vec<_> = folders.filter(|path| path.is_dir()).collect();
+    let versions: Vec<_> = folders.filter(|folder| files(folder, store).0.exists()).collect();
     assert!(!versions.is_empty());
     for version in versions {
         println!("opening {}", version.display());
@@ -44,9 +45,10 @@ async fn what_each_version_wrote_still_reads(store: Store) {
 #[tokio::test]
 #[ignore = "adds to tests/fixtures: make fixtures"]
 async fn write_this_versions_fixtures() {
-    let version = Path::new(FIXTURES).join(env!("CARGO_PKG_VERSION"));
+    let name = std::env::var("FIXTURES").unwrap_or(env!("CARGO_PKG_VERSION").into());
+    let version = Path::new(FIXTURES).join(name);
     fs::create_dir(&version).expect("a version's fixtures are written once");
-    for store in [Store::Etcd, Store::Embedded] {
+    for store in [Store::Etcd, Store::Postgres, Store::Embedded] {
         let mut semel = empty(store);
         semel.add(semel.serve().clock(WRITTEN)).await;
         let plain = contents::write(&semel, "plain").await;
@@ -67,7 +69,11 @@ async fn write_this_versions_fixtures() {
 }
 
 fn empty(store: Store) -> Cluster {
-    Cluster::without_replicas((store == Store::Etcd).then(Etcd::start), POLICY)
+    if store != Store::Postgres {
+        return Cluster::on(store, POLICY);
+    }
+    // A dump names its schema, so each needs a server of its own.
+    Cluster::in_schema(Schema { name: "semel".into(), ..Schema::on(&Postgres::start()) }, POLICY)
 }
 
 fn encrypting(cluster: &Cluster) -> Launch {
@@ -80,6 +86,7 @@ fn encrypting(cluster: &Cluster) -> Launch {
 fn files(version: &Path, store: Store) -> (PathBuf, PathBuf) {
     match store {
         Store::Etcd => (version.join("etcd.txt"), version.join("etcd-tokens.json")),
+        Store::Postgres => (version.join("postgres.sql.zst"), version.join("postgres-tokens.json")),
         Store::Embedded => {
             (version.join("embedded.redb.zst"), version.join("embedded-tokens.json"))
         }
@@ -100,6 +107,9 @@ async fn dump(cluster: &Cluster, store: Store) -> Vec<u8> {
         let file = fs::File::open(cluster.data_dir().join("ledger.redb")).unwrap();
         return zstd::encode_all(file, 19).unwrap();
     }
+    if store == Store::Postgres {
+        return zstd::encode_all(cluster.schema().server.dump("semel").as_bytes(), 19).unwrap();
+    }
     let everything = Some(GetOptions::new().with_all_keys());
     let entries = operator(cluster.etcd()).await.get("", everything).await.unwrap().take_kvs();
     let lines = entries.iter().map(|entry| {
@@ -114,6 +124,10 @@ async fn load(cluster: &Cluster, store: Store, dump: &[u8]) {
         fs::create_dir(cluster.data_dir()).unwrap();
         let file = zstd::decode_all(dump).unwrap();
         return fs::write(cluster.data_dir().join("ledger.redb"), file).unwrap();
+    }
+    if store == Store::Postgres {
+        let script = String::from_utf8(zstd::decode_all(dump).unwrap()).unwrap();
+        return drop(cluster.schema().server.sql(&script));
     }
     let (mut etcd, mut leases) = (operator(cluster.etcd()).await, vec![0]);
     for line in str::from_utf8(dump).unwrap().lines() {

@@ -1,0 +1,186 @@
+-- Reading and writing keys.
+--
+-- Each call is one statement, and each procedure commits by itself. So a replica that freezes
+-- cannot keep a lock, and nothing depends on a session, which a pooler would not preserve.
+
+-- Makes this transaction's commit wait for the disk and for any synchronous standby, whatever the
+-- server's default. If that wait is cancelled, the server says so only in a warning.
+create function semel.commit_durably() returns text
+language sql
+return set_config('synchronous_commit', 'on', true)
+    || set_config('client_min_messages', 'warning', true);
+
+create procedure semel.begin_writing()
+language plpgsql as $$
+begin
+  -- Each statement must see what was committed while the one before it waited for locks.
+  if current_setting('transaction_isolation') <> 'read committed' then
+    commit;
+    set transaction isolation level read committed;
+  end if;
+  -- Plans are made once, perhaps while the tables are empty, and must suit any size.
+  perform semel.commit_durably(),
+          set_config('lock_timeout', '2s', true),
+          set_config('plan_cache_mode', 'force_generic_plan', true),
+          set_config('enable_seqscan', 'off', true),
+          set_config('enable_bitmapscan', 'off', true),
+          set_config('jit', 'off', true);
+end $$;
+
+-- Advisory locks belong to the whole database, so each ledger has numbers of its own.
+create function semel.key_locks() returns int
+language sql stable
+return 'semel.leased'::regclass::oid::int;
+
+-- Among these, lock 0 stands for the whole ledger, and the others are lanes.
+create function semel.ledger_locks() returns int
+language sql stable
+return 'semel.leases'::regclass::oid::int;
+
+-- Takes the locks in the order given, or the whole ledger if `locks` is null.
+--
+-- The server has room for 64 locks for each connection, by default. A call that needs more takes
+-- one of four lanes first, so that no number of replicas can use that room up.
+create function semel.lock_keys(locks int[], is_exclusive boolean[]) returns void
+language plpgsql as $$
+begin
+  if locks is null then
+    perform pg_advisory_xact_lock(semel.ledger_locks(), 0);
+    return;
+  end if;
+  perform pg_advisory_xact_lock_shared(semel.ledger_locks(), 0);
+  if cardinality(locks) > 48 then
+    perform from generate_series(1, 4) lane
+      where pg_try_advisory_xact_lock(semel.ledger_locks(), lane) limit 1;
+    if not found then
+      perform pg_advisory_xact_lock(semel.ledger_locks(), 1 + floor(4 * random())::int);
+    end if;
+  end if;
+  perform case when l.is_exclusive then pg_advisory_xact_lock(semel.key_locks(), l.number)
+               else pg_advisory_xact_lock_shared(semel.key_locks(), l.number) end
+     from unnest(locks, is_exclusive) l(number, is_exclusive);
+end $$;
+
+-- Makes the writes of every step whose guards hold, at one new revision.
+create procedure semel.write(
+  locks int[], lock_is_exclusive boolean[],
+  -- With an end, a guard says that no key of the range is newer than its revision. Without one,
+  -- it says that the key is at its revision.
+  guard_keys bytea[], guard_ends bytea[], guard_revisions bigint[],
+  -- Pairs of a step and one of its guards, counted from 1. Many steps share one guard.
+  guarded_steps int[], their_guards int[],
+  -- A write without a value deletes. A key is new if its step's guards show that it is absent.
+  steps int[], keys bytea[], new_values bytea[], leases bigint[], is_new boolean[],
+  out written bigint, out stopped int[], out lease_has_ended boolean)
+language plpgsql as $$
+declare
+  failed int[];
+begin
+  call semel.begin_writing();
+  perform semel.lock_keys(locks, lock_is_exclusive);
+
+  failed := array(
+    select g.number
+      from unnest(guard_keys, guard_ends, guard_revisions)
+           with ordinality g(key, range_end, revision, number)
+     where case when g.range_end is null
+           then g.revision is distinct from
+                (select e.revision from semel.entries e where e.key = g.key limit 1)
+           else (select true from semel.entries e
+                  where e.key >= g.key and e.key < g.range_end and e.revision > g.revision
+                  limit 1) end);
+  stopped := '{}';
+  if failed <> '{}' then
+    stopped := array(
+      select distinct g.step from unnest(guarded_steps, their_guards) g(step, guard)
+       where g.guard = any(failed));
+  end if;
+
+  lease_has_ended := exists(
+    select from (select distinct w.lease from unnest(steps, leases) w(step, lease)
+                  where w.lease is not null and w.step <> all(stopped) offset 0) named
+     where (select true from semel.leases l where l.id = named.lease) is null);
+
+  if not lease_has_ended and not steps <@ stopped then
+    -- Taken under the locks, so that the revisions of one key only rise.
+    written := nextval('semel.revisions');
+    with left_unleased as (
+      delete from semel.unleased where key = any(array(
+        select w.key from unnest(steps, keys, new_values, leases, is_new) w(step, key, value, lease, is_new)
+         where (w.value is null or w.lease is not null) and not w.is_new and w.step <> all(stopped)))
+      returning -semel.size_of(key, value) as growth
+    ), left_leased as (
+      delete from semel.leased where key = any(array(
+        select w.key from unnest(steps, keys, leases, is_new) w(step, key, lease, is_new)
+         where w.lease is null and not w.is_new and w.step <> all(stopped)))
+      returning -semel.size_of(key, value) as growth
+    ), put_unleased as (
+      insert into semel.unleased as e (revision, growth, key, value)
+      select written, semel.size_of(w.key, w.value), w.key, w.value
+        from unnest(steps, keys, new_values, leases) w(step, key, value, lease)
+       where w.value is not null and w.lease is null and w.step <> all(stopped)
+          on conflict (key) do update
+         set revision = written, value = excluded.value,
+             growth = excluded.growth - semel.size_of(e.key, e.value)
+      returning growth
+    ), put_leased as (
+      insert into semel.leased as e (revision, lease, growth, key, value)
+      select written, w.lease, semel.size_of(w.key, w.value), w.key, w.value
+        from unnest(steps, keys, new_values, leases) w(step, key, value, lease)
+       where w.lease is not null and w.step <> all(stopped)
+          on conflict (key) do update
+         set revision = written, value = excluded.value, lease = excluded.lease,
+             growth = excluded.growth - semel.size_of(e.key, e.value)
+      returning growth
+    )
+    insert into semel.sizes as s (process, bytes)
+    select pg_backend_pid(), coalesce(sum(growth), 0)
+      from (table left_unleased union all table left_leased
+            union all table put_unleased union all table put_leased) changes
+        on conflict (process) do update set bytes = s.bytes + excluded.bytes;
+  end if;
+  commit;
+end $$;
+
+-- Makes what this transaction reads safe to act on, once it has committed.
+--
+-- A primary can show a write that its synchronous standby lacks: after a restart, or a cancelled
+-- wait. It can also have been replaced without knowing. A commit that the standby confirms after
+-- the read rules out both.
+create function semel.confirm_primary() returns void
+language plpgsql as $$
+begin
+  if pg_is_in_recovery() then
+    raise read_only_sql_transaction using message = 'this server is a standby';
+  elsif current_setting('synchronous_standby_names') <> '' then
+    perform semel.commit_durably(), setval('semel.barrier', 1);
+  end if;
+end $$;
+
+-- The first entries of each range, all at one instant. Ranges are counted from 1.
+create function semel.read(starts bytea[], ends bytea[], limits bigint[], keys_only boolean[])
+returns table (range_number bigint, key bytea, value bytea, revision bigint, lease bigint)
+language plpgsql
+set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off as $$
+begin
+  perform semel.confirm_primary();
+  return query
+    select r.number, e.key, case when r.keys_only then '' else e.value end, e.revision, e.lease
+      from unnest(starts, ends, limits, keys_only)
+           with ordinality r(range_start, range_end, most, keys_only, number),
+           lateral (select * from semel.entries e
+                     where e.key >= r.range_start and e.key < r.range_end
+                     order by e.key limit r.most) e;
+end $$;
+
+-- The revision of each key, or 0 where it is absent. This is not confirmed, so it is only a hint.
+create function semel.revisions_of(keys bytea[]) returns bigint[]
+language plpgsql
+set plan_cache_mode = force_generic_plan set jit = off
+set enable_seqscan = off set enable_bitmapscan = off as $$
+begin
+  return array(
+    select coalesce((select e.revision from semel.entries e where e.key = k.key limit 1), 0)
+      from unnest(keys) k(key));
+end $$;
