@@ -1,6 +1,7 @@
 // What the work knows of its attempt, and how its result ends that attempt.
 
-import { NotCommittedError } from "./errors.js";
+import { durationMs } from "@bufbuild/protobuf/wkt";
+import { AbandonedError, NotCommittedError } from "./errors.js";
 import type { Claim } from "./generated/semel/v1/ledger_pb.js";
 import type { Hold } from "./hold.js";
 import { complete, type Header, type Response, toBytes, type WorkResponse } from "./messages.js";
@@ -11,6 +12,12 @@ export interface Attempt {
   readonly number: number;
   /** The same for every attempt: pass it on as the idempotency key of the calls that you make. */
   readonly recordId: string;
+  /** Names the key and its endpoint. Unlike `recordId`, it outlasts the record. */
+  readonly keyId: string;
+  /** The request's fingerprint, as `Reservation` in ledger.proto describes it. */
+  readonly fingerprint: string;
+  /** How long the ledger keeps the response after the Commit. */
+  readonly retentionMs: number;
   /** Grows with each new holder of the key, so that a database can refuse a stale one. */
   readonly fence: bigint;
   /** The last checkpoint that an earlier attempt saved. */
@@ -40,6 +47,9 @@ export async function run(work: Work, headers: Header[], hold?: Hold): Promise<R
   const {
     attempt = 0,
     recordId = "",
+    keyId = "",
+    fingerprint = "",
+    retention,
     fence = 0n,
     checkpoint,
     claims = [],
@@ -52,6 +62,9 @@ export async function run(work: Work, headers: Header[], hold?: Hold): Promise<R
     const result = await work({
       number: attempt,
       recordId,
+      keyId,
+      fingerprint,
+      retentionMs: retention ? durationMs(retention) : 0,
       fence,
       resumeFrom: checkpoint && { step: checkpoint.step, data: toBytes(checkpoint.data) },
       claims,
@@ -71,7 +84,7 @@ export async function run(work: Work, headers: Header[], hold?: Hold): Promise<R
     response = complete(result ?? undefined);
   } catch (error) {
     // A Release that fails leaves the hold to lapse, which abandons the attempt.
-    await hold?.release(harmlessErrors.has(error)).catch(() => {});
+    await hold?.release(harmlessErrors.has(error), toReason(error)).catch(() => {});
     throw error;
   }
 
@@ -79,4 +92,12 @@ export async function run(work: Work, headers: Header[], hold?: Hold): Promise<R
     throw new NotCommittedError(recordId, response, cause);
   });
   return response;
+}
+
+/** What operators read in the record. An error's own message could hold a secret. */
+function toReason(error: unknown): string {
+  if (error instanceof AbandonedError) return error.reason;
+  if (!(error instanceof Error)) return "thrown value";
+  if (error.name === "TimeoutError") return "timeout";
+  return error.name === "Error" ? error.constructor.name : String(error.name);
 }

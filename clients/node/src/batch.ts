@@ -26,7 +26,7 @@ export type BatchItem =
   | { reserve: Request }
   | { commit: { token: string; response?: WorkResponse; giveBackClaims?: boolean } }
   | { extend: { token: string; holdMs?: number; checkpoint?: Checkpoint } }
-  | { release: { token: string; noEffect?: boolean } };
+  | { release: { token: string; noEffect?: boolean; reason?: string } };
 
 type Checkpoint = { step: number; data?: string | Uint8Array };
 

@@ -64,11 +64,11 @@ export class Hold {
     );
   }
 
-  release(noEffect: boolean): Promise<void> {
+  release(noEffect: boolean, reason: string): Promise<void> {
     const { token } = this.reservation;
     // Parts of the work may still be running, as after a rejected Promise.all.
     this.#lose(new Error("the attempt was released"));
-    return this.#finish((send) => send(Ledger.method.release, { token, noEffect }));
+    return this.#finish((send) => send(Ledger.method.release, { token, noEffect, reason }));
   }
 
   async #finish(call: (send: Send) => Promise<unknown>): Promise<void> {

@@ -73,5 +73,5 @@ it("carries the active trace to the ledger", async () => {
     await ledger.once(request, () => {});
     return span.spanContext().traceId;
   });
-  assert.equal((await recordOf(request)).trace_id, traceId);
+  assert.equal((await recordOf(request)).traceId, traceId);
 });

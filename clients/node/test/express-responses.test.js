@@ -6,6 +6,7 @@ import { gunzipSync } from "node:zlib";
 import compression from "compression";
 import express from "express";
 import express4 from "express4";
+import { State } from "semel-client/proto";
 import { startApi } from "./api.js";
 import { latch, ledger, newClient, recordOf, startLink, until } from "./support.js";
 
@@ -23,6 +24,7 @@ describe("a response", { concurrency: true }, () => {
     const api = await startApi(t, handler, { reserve: () => ({ resume: true }) });
     assert.equal((await api.send()).status, 500);
     assert.match(api.errors[0].message, /abandoned: status 500/);
+    assert.equal((await recordOf(api)).releaseReason, "status 500");
     assert.equal((await api.send()).text, "debited");
   });
 
@@ -148,9 +150,9 @@ describe("a response", { concurrency: true }, () => {
     const handler = (_, response) => link.cut() ?? response.send("paid");
     const api = await startApi(t, handler, { client: newClient(t, link.url), ...waiting });
     assert.equal((await api.send()).text, "paid");
-    assert.notEqual((await recordOf(api)).state, "committed");
+    assert.notEqual((await recordOf(api)).state, State.COMMITTED);
     link.mend();
-    await until(async () => (await recordOf(api)).state === "committed");
+    await until(async () => (await recordOf(api)).state === State.COMMITTED);
     assert.equal(await retryOf(api), "replay");
   });
 });

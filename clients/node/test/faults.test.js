@@ -4,6 +4,7 @@ import { describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { status } from "@grpc/grpc-js";
 import { ErrorReason, Outcome } from "semel-client";
+import { State } from "semel-client/proto";
 import {
   etcd,
   fresh,
@@ -91,7 +92,7 @@ describe("when replicas fail", { concurrency: true }, () => {
     const client = newClient(t, await startRefuser(t, "Commit", codes));
     const request = fresh();
     await client.once(request, nothing);
-    assert.deepEqual([codes, (await recordOf(request)).state], [[], "committed"]);
+    assert.deepEqual([codes, (await recordOf(request)).state], [[], State.COMMITTED]);
     codes.push(OUT_OF_RANGE);
     await assert.rejects(client.once(fresh(), nothing), { name: "NotCommittedError" });
   });

@@ -3,7 +3,7 @@ import { describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { status } from "@grpc/grpc-js";
 import { Client, ErrorReason, Outcome } from "semel-client";
-import { fresh, latch, ledger, neverRuns, replica } from "./support.js";
+import { fresh, latch, ledger, neverRuns, recordOf, replica } from "./support.js";
 
 const outcomeOf = async (request, work = neverRuns) => (await ledger.once(request, work)).outcome;
 const nothing = () => {};
@@ -191,4 +191,24 @@ describe("the other calls", { concurrency: true }, () => {
       Array(6).fill(1e6),
     );
   });
+});
+
+it("says why a record is abandoned, and gives the work its key's id", async () => {
+  class BankError extends Error {}
+  for (const [error, reason] of [
+    [new BankError("a secret"), "BankError"],
+    [new DOMException("too slow", "TimeoutError"), "timeout"],
+  ]) {
+    const request = fresh();
+    let seen;
+    const work = (attempt) => {
+      seen = attempt;
+      throw error;
+    };
+    await assert.rejects(ledger.once(request, work), error);
+    const record = await recordOf(request);
+    assert.deepEqual([record.releaseReason, record.keyId], [reason, seen.keyId]);
+    assert.match(seen.fingerprint, /^[\da-f]+( [\da-f]+)*$/);
+    assert.equal(seen.retentionMs, 24 * 3600_000);
+  }
 });

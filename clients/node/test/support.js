@@ -1,6 +1,6 @@
 // Real etcd and replicas on loopback, and a link that can fail between a client and a replica.
 
-import { execFile, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { mkdtempSync } from "node:fs";
@@ -8,8 +8,10 @@ import { connect, createServer } from "node:net";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import * as grpc from "@grpc/grpc-js";
 import { Client } from "semel-client";
+import { GetRequestSchema, GetResponseSchema } from "semel-client/proto";
 
 const ANY_PORT = "127.0.0.1:0";
 const children = [];
@@ -60,6 +62,9 @@ export function startReplica(...args) {
 
 export const replica = await startReplica();
 export const ledger = new Client(replica.url);
+const direct = new grpc.Client(`127.0.0.1:${replica.port}`, grpc.credentials.createInsecure(), {
+  "grpc.enable_http_proxy": 0,
+});
 
 export function newClient(t, urls, options) {
   const client = new Client(urls, options);
@@ -128,30 +133,30 @@ export async function startLink(t) {
 /** A gRPC relay to the replica, which fails one method with each of the codes in turn. */
 export async function startRefuser(t, refused, codes) {
   const asIs = (bytes) => bytes;
-  const options = { "grpc.enable_http_proxy": 0 };
-  const far = new grpc.Client(
-    `127.0.0.1:${replica.port}`,
-    grpc.credentials.createInsecure(),
-    options,
-  );
   const server = new grpc.Server();
   for (const method of ["Reserve", "Extend", "Commit"]) {
     const path = `/semel.v1.Ledger/${method}`;
     const relay = ({ request }, answer) => {
       if (method === refused && codes.length > 0) answer({ code: codes.shift() });
-      else far.makeUnaryRequest(path, asIs, asIs, request, answer);
+      else direct.makeUnaryRequest(path, asIs, asIs, request, answer);
     };
     server.register(path, relay, asIs, asIs, "unary");
   }
   const bind = promisify(server.bindAsync.bind(server));
   const port = await bind(ANY_PORT, grpc.ServerCredentials.createInsecure());
-  t.after(() => [server.forceShutdown(), far.close()]);
+  t.after(() => server.forceShutdown());
   return `http://127.0.0.1:${port}`;
 }
 
 /** A request's record, or undefined. */
 export async function recordOf({ scope, key }) {
-  const args = ["list", "--ledger", replica.url, "--scope", scope, "--key", key, "--json"];
-  const { stdout } = await promisify(execFile)(process.env.SEMEL_BINARY, args);
-  return JSON.parse(stdout).records[0];
+  const found = await promisify(direct.makeUnaryRequest.bind(direct))(
+    "/semel.v1.Ledger/Get",
+    (request) => Buffer.from(toBinary(GetRequestSchema, create(GetRequestSchema, request))),
+    (reply) => fromBinary(GetResponseSchema, reply),
+    { record: { case: "key", value: { scope, value: key, method: "POST", path: "/payouts" } } },
+  ).catch((error) => {
+    if (error.code !== grpc.status.NOT_FOUND) throw error;
+  });
+  return found?.record;
 }

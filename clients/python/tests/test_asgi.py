@@ -119,6 +119,11 @@ def test_only_no_effect_frees_the_key_of_a_route_that_raises(api, no_effect, ret
     assert len(api.state.runs) == runs
 
 
+def test_a_record_names_the_status_that_abandoned_it(api, direct, reserve):
+    api.post("/payouts?status=503", headers=KEY)
+    assert direct.get(pb.GetRequest(key=reserve().key)).record.release_reason == "status 503"
+
+
 def test_a_function_around_the_application_sees_how_it_ends(serve):
     endings = []
 

@@ -146,3 +146,20 @@ def test_claims_are_kept_and_given_back(client, reserve):
     update = pb.UpdateClaimsRequest(attributes=account, give_back=[claim("b")])
     assert client.update_claims(update).applied
     assert create("c", pay) == pb.OUTCOME_ACQUIRED
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"), [(KeyError("a secret"), "KeyError"), (TimeoutError(), "timeout")]
+)
+def test_an_abandoned_record_says_why(client, direct, reserve, error, reason):
+    key_ids = []
+
+    def work(attempt):
+        key_ids.append(attempt.key_id)
+        raise error
+
+    with pytest.raises(type(error)):
+        client.once(reserve(), work)
+    record = direct.get(pb.GetRequest(key=reserve().key)).record
+    assert record.release_reason == reason
+    assert record.key_id and key_ids == [record.key_id]

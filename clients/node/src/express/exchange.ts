@@ -137,6 +137,7 @@ export class Exchange {
     if (this.#hasPassed) throw new Error("the handlers of one request cannot run twice");
     // Once the client has gone, a parser that follows would skip the body or fail on it.
     const isGone = request.socket.destroyed || request.socket.readableEnded;
+    if (attempt.signal.aborted) this.settings.onError(attempt.signal.reason, request);
     if (isGone || response.headersSent || attempt.signal.aborted) {
       throw attempt.noEffect(Refusal.ledgerUnavailable());
     }

@@ -21,6 +21,11 @@ class _Attempt:
         return self._hold.reservation
 
     @property
+    def key_id(self) -> str:
+        """Names the key and its endpoint. Unlike the record's id, it outlasts the record."""
+        return self._hold.reservation.key_id
+
+    @property
     def is_lost(self) -> bool:
         """Whether another attempt may have the key. Start nothing irreversible while it is true.
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from ._background import fulfil, promise
-from ._errors import LedgerError, NoEffect, NotCommitted
+from ._errors import Abandoned, LedgerError, NoEffect, NotCommitted
 from ._hold import Hold
 from ._ledger import Ledger, copy, fit_to_send, log
 from .v1 import ledger_pb2 as pb
@@ -38,8 +38,7 @@ class Run:
         self.reserved: Future[pb.ReserveResponse] = promise()
         self._ledger = ledger
         self._has_begun = False
-        # The response to commit, or else whether the work surely had no effect.
-        self._ending: Future[pb.Response | bool] = promise()
+        self._ending: Future[pb.Response | pb.ReleaseRequest] = promise()
         self._settled = ledger.start(self._run(copy(request)))
 
     def begin(self) -> Hold | None:
@@ -55,7 +54,7 @@ class Run:
         no_effect = not self._has_begun
         if isinstance(error, NoEffect) and not error._is_spent:
             no_effect = error._is_spent = True
-        return self._end(no_effect)
+        return self._end(pb.ReleaseRequest(no_effect=no_effect, reason=_reason(error)))
 
     def answer(self, response: pb.Response) -> Answer:
         reply, response = self.reserved.result(), copy(response)
@@ -63,7 +62,7 @@ class Run:
         refusal = reply.refusal if reply.HasField("refusal") else None
         return Answer(reply.outcome, response, refusal, tuple(reply.usage))
 
-    def _end(self, ending: pb.Response | bool) -> Future[None]:
+    def _end(self, ending: pb.Response | pb.ReleaseRequest) -> Future[None]:
         if not self._ending.done():
             self._ending.set_result(ending)
         return self._settled
@@ -74,8 +73,12 @@ class Run:
             return
         try:
             ending = await asyncio.wrap_future(self._ending)
-            if self._hold.reservation.token:
-                await (self._release(ending) if isinstance(ending, bool) else self._commit(ending))
+            if not self._hold.reservation.token:
+                return
+            if isinstance(ending, pb.Response):
+                await self._commit(ending)
+            else:
+                await self._release(ending)
         finally:
             self._hold.end()
 
@@ -103,13 +106,22 @@ class Run:
             not_committed.response = response
             raise not_committed from None
 
-    async def _release(self, no_effect: bool) -> None:
+    async def _release(self, request: pb.ReleaseRequest) -> None:
         reservation = self._hold.reservation
-        if not no_effect:
-            log.warning("record %s is abandoned: its work may have happened", reservation.record_id)
+        request.token = reservation.token
+        if not request.no_effect:
+            log.warning("record %s is abandoned: %s", reservation.record_id, request.reason)
         try:
-            request = pb.ReleaseRequest(token=reservation.token, no_effect=no_effect)
             await self._ledger.finish(request, pb.ReleaseResponse)
         except LedgerError as error:
             # The hold lapses, which abandons the attempt.
             log.warning("record %s could not be released: %s", reservation.record_id, error)
+
+
+def _reason(error: BaseException | None) -> str:
+    """What operators read in the record. An exception's own text could hold a secret."""
+    if error is None or isinstance(error, asyncio.CancelledError):
+        return "cancelled"
+    if isinstance(error, Abandoned):
+        return str(error)
+    return "timeout" if isinstance(error, TimeoutError) else type(error).__name__

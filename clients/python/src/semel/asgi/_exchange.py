@@ -76,6 +76,7 @@ class Exchange:
                 return await self._send_replay(reply.response)
             return await self._send_refusal(from_kept(reply.response))
         if hold.is_lost():
+            log.warning("a hold ran out before its Reserve was answered")
             run.fail(NoEffect())
             raise Refusal.ledger_unavailable()
 
