@@ -13,6 +13,8 @@ use tokio::sync::Notify;
 pub struct Budget {
     pool: Arc<Pool>,
     bound: usize,
+    /// What one user has taken, if this is a [`Budget::share`].
+    own: Option<Arc<AtomicUsize>>,
 }
 
 #[derive(Default)]
@@ -29,12 +31,20 @@ pub struct Room {
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
-        Self { pool: Arc::default(), bound: bytes }
+        Self { pool: Arc::default(), bound: bytes, own: None }
     }
 
     /// The same budget with a lower bound, which leaves the rest to more important work.
     pub fn up_to(&self, bytes: usize) -> Self {
-        Self { pool: self.pool.clone(), bound: bytes.min(self.bound) }
+        Self { bound: bytes.min(self.bound), ..self.clone() }
+    }
+
+    /// The same budget for one user, such as a connection or a namespace.
+    ///
+    /// A share must leave free a quarter as much as it holds. So one user gets at most four fifths
+    /// of the budget, and however many are greedy, a user who holds little finds room.
+    pub fn share(&self) -> Self {
+        Self { own: Some(Arc::default()), ..self.clone() }
     }
 
     pub fn used(&self) -> usize {
@@ -42,7 +52,7 @@ impl Budget {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.used() >= self.bound
+        self.used() >= self.limit()
     }
 
     /// Room for nothing yet, which can grow.
@@ -64,7 +74,14 @@ impl Budget {
     /// Counts bytes that are already in memory, even past the bound.
     pub fn count(&self, bytes: usize) -> Room {
         self.pool.used.fetch_add(bytes, SeqCst);
-        Room { budget: self.clone(), bytes }
+        let mut room = self.empty_room();
+        room.note(bytes);
+        room
+    }
+
+    /// The use of the whole pool from which this budget refuses more.
+    fn limit(&self) -> usize {
+        self.bound.saturating_sub(self.own.as_ref().map_or(0, |own| own.load(SeqCst) / 4))
     }
 }
 
@@ -78,9 +95,9 @@ impl Room {
     /// The last growth may cross the bound, or a stream of small users would starve a large one.
     #[must_use]
     pub fn resize(&mut self, bytes: usize) -> bool {
-        let Budget { pool, bound } = &self.budget;
+        let (pool, limit) = (&self.budget.pool, self.budget.limit());
         if bytes > self.bytes {
-            let grow = |used| (used < *bound).then_some(used + bytes - self.bytes);
+            let grow = |used| (used < limit).then_some(used + bytes - self.bytes);
             if pool.used.try_update(SeqCst, SeqCst, grow).is_err() {
                 return false;
             }
@@ -88,8 +105,16 @@ impl Room {
             pool.used.fetch_sub(self.bytes - bytes, SeqCst);
             pool.freed.notify_one();
         }
-        self.bytes = bytes;
+        self.note(bytes);
         true
+    }
+
+    fn note(&mut self, bytes: usize) {
+        if let Some(own) = &self.budget.own {
+            // Atomic sums wrap, so this subtracts when the room shrinks.
+            own.fetch_add(bytes.wrapping_sub(self.bytes), SeqCst);
+        }
+        self.bytes = bytes;
     }
 
     pub async fn wait_to_resize(&mut self, bytes: usize) {
@@ -120,5 +145,36 @@ impl Room {
 impl Drop for Room {
     fn drop(&mut self) {
         let _ = self.resize(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter;
+
+    use super::*;
+
+    fn take_all(budget: &Budget) -> Vec<Room> {
+        iter::from_fn(|| budget.take(1)).collect()
+    }
+
+    #[test]
+    fn a_lower_bound_leaves_the_rest_and_dropping_gives_all_back() {
+        let budget = Budget::new(100);
+        let rooms = [take_all(&budget.up_to(60)), take_all(&budget)];
+        assert_eq!(rooms.each_ref().map(Vec::len), [60, 40]);
+        drop(rooms);
+        assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn greedy_shares_leave_room_for_a_light_one() {
+        let budget = Budget::new(10_000);
+        let greedy = [budget.share(), budget.share(), budget.share()];
+        let rooms = greedy.each_ref().map(take_all);
+        assert_eq!(rooms[0].len(), 8000);
+        assert!(budget.share().take(1).is_some());
+        drop(rooms);
+        assert_eq!(take_all(&greedy[0]).len(), 8000);
     }
 }

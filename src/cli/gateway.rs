@@ -10,11 +10,14 @@ use tokio::sync::watch;
 
 use super::{
     connection::Connection,
-    process::{listen, shutdown_signal},
+    process::{listen, raise_open_files_limit, shutdown_signal},
 };
 use crate::{
     client::Client,
-    gateway::{ErrorFormat, ErrorStyle, Gateway, KeySources, Origin, Settings, Sources, Statuses},
+    gateway::{
+        ErrorFormat, ErrorStyle, Gateway, KeySources, MAX_CONNECTIONS, Origin, Settings, Sources,
+        Statuses,
+    },
     telemetry,
 };
 
@@ -140,6 +143,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     args.check()?;
     let telemetry = telemetry::init("semel-gateway")?;
     let shutdown = shutdown_signal()?;
+    // Each client's connection may need another to the API.
+    raise_open_files_limit(MAX_CONNECTIONS, 2);
 
     let mut ledger = Client::from_channels(args.connection.channels()?)?;
     if let Some(token) = args.connection.token() {
@@ -237,7 +242,7 @@ fn network(text: &str) -> Result<IpNet, std::net::AddrParseError> {
 }
 
 fn timeout(text: &str) -> anyhow::Result<Duration> {
-    let timeout = humantime::parse_duration(text)?;
+    let timeout = super::duration::parse(text)?;
     ensure!(
         !timeout.is_zero() && timeout <= Duration::from_hours(24),
         "it must be from 1ms to 24h"

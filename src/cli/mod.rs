@@ -3,6 +3,7 @@
 mod bench;
 mod connection;
 mod doctor;
+mod duration;
 mod gateway;
 mod operator;
 mod output;

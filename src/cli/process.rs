@@ -1,8 +1,9 @@
-//! What every long-running command needs: listening sockets, and the signal to stop.
+//! What every long-running command needs: listening sockets, open files, and the signal to stop.
 
 use std::{io, net::SocketAddr};
 
 use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -15,6 +16,23 @@ pub async fn listen(purpose: &str, address: SocketAddr) -> anyhow::Result<TcpLis
         .with_context(|| format!("cannot listen for {purpose} on {address}"))?;
     println!("Listening for {purpose} on {}", listener.local_addr()?);
     Ok(listener)
+}
+
+/// The usual soft limit of 1,024 open files is far below the connections that we accept.
+pub fn raise_open_files_limit(connections: usize, files_for_each: usize) {
+    /// For the store, the ops port and the files that are read.
+    const OTHER_FILES: u64 = 256;
+    let needed = (connections * files_for_each) as u64 + OTHER_FILES;
+    let Rlimit { current: Some(soft), maximum } = getrlimit(Resource::Nofile) else { return };
+    let raised = maximum.unwrap_or(needed).max(soft);
+    let is_raised = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum }).is_ok();
+    let limit = if is_raised { raised } else { soft };
+    if limit < needed {
+        tracing::warn!(
+            "this process may open only {limit} files, and {connections} connections need \
+             {needed}: raise the hard limit (ulimit -Hn)"
+        );
+    }
 }
 
 /// Resolves on SIGTERM or SIGINT. Both are caught from this call on, so make it before listening.

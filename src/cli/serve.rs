@@ -2,13 +2,14 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail, ensure};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    process::{listen, shutdown_signal},
+    duration,
+    process::{listen, raise_open_files_limit, shutdown_signal},
     reload::{File, follow},
     security::Security,
     store::StoreFlags,
@@ -50,7 +51,7 @@ pub struct Args {
         env = "SEMEL_DRAIN_DELAY",
         value_name = "DURATION",
         default_value = "0s",
-        value_parser = humantime::parse_duration
+        value_parser = duration::parse
     )]
     drain_delay: Duration,
 
@@ -64,6 +65,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let telemetry = telemetry::init("semel")?;
     let stop = shutdown_signal()?;
+    raise_open_files_limit(grpc::MAX_CONNECTIONS, 1);
 
     // Every file is checked before the store is touched.
     let access = args.security.access(args.listen)?;
@@ -112,7 +114,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     let settings =
         grpc::Settings { access, tls, ready, max_connection_age: args.max_connection_age };
-    grpc::serve(listener, engine.clone(), settings, shutdown).await
+    tokio::select! {
+        served = grpc::serve(listener, engine.clone(), settings, shutdown) => served,
+        // The process would otherwise pass its probes and answer nothing.
+        () = engine.broken() => bail!("a task of the engine panicked, so this replica cannot serve"),
+    }
 }
 
 pub fn parse_policy(files: &[File]) -> anyhow::Result<Policy> {
@@ -163,9 +169,8 @@ fn example_call(policy: &Policy) -> serde_json::Value {
     call
 }
 
-fn age(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
-        Duration::ZERO => Err("leave the flag out to keep connections for ever".into()),
-        age => Ok(age),
-    }
+fn age(text: &str) -> anyhow::Result<Duration> {
+    let age = duration::parse(text)?;
+    ensure!(!age.is_zero(), "leave the flag out to keep connections for ever");
+    Ok(age)
 }

@@ -2,13 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use foldhash::HashSet;
 use futures_util::future::join_all;
 use prost::Message;
 
-use super::{Context, Engine, Replied, call::Call, inbox::PendingReply};
+use super::{
+    Context, Engine, Replied, budgets,
+    call::{Call, PendingReply},
+};
 use crate::{
-    ledger::{Commit, Decision, Error, Extend, Release, Reserve, Reserved, Try},
+    ledger::{
+        Commit, Decision, Draft, Error, Extend, NamespaceId, Release, Reserve, Reserved, Stop, Try,
+    },
+    memory::{Budget, Room},
     proto,
     store::Revision,
 };
@@ -27,20 +34,20 @@ pub enum ItemResult<R = Box<Replied<proto::ReserveResponse>>> {
 }
 
 enum Sent {
-    Reserve(PendingReply<Reserved>),
+    Reserve(PendingReply<(Reserved, Option<Room>)>),
     Commit(PendingReply<proto::CommitResponse>),
     Extend(PendingReply<proto::ExtendResponse>),
     Release(PendingReply<proto::ReleaseResponse>),
 }
 
 /// A result whose saved response is still packed.
-type Decided = Result<ItemResult<Box<(Reserved, Option<Revision>)>>, Error>;
+type Decided = Result<ItemResult<Box<((Reserved, Option<Room>), Option<Revision>)>>, Error>;
 
 impl Engine {
     /// Items that have already failed keep their places.
     pub async fn batch(
         &self,
-        items: Vec<Result<Item, Error>>,
+        items: Vec<Result<(Option<NamespaceId>, Item), Error>>,
         context: &Context,
     ) -> Vec<Result<ItemResult, Error>> {
         let mut decided = Vec::with_capacity(items.len());
@@ -54,7 +61,7 @@ impl Engine {
         for (index, decided) in decided.into_iter().enumerate() {
             results.push(decided.map(|decided| match decided {
                 ItemResult::Reserve(reserved) => {
-                    let (replied, saved) = Replied::of(reserved.0, reserved.1);
+                    let (replied, saved) = Replied::of(reserved.0.0, reserved.1);
                     replays.extend(saved.map(|saved| (index, saved)));
                     ItemResult::Reserve(Box::new(replied))
                 }
@@ -76,33 +83,41 @@ impl Engine {
 
     fn send_all(
         &self,
-        items: Vec<Result<Item, Error>>,
+        items: Vec<Result<(Option<NamespaceId>, Item), Error>>,
         context: &Context,
     ) -> Vec<Result<Sent, Error>> {
         let namespaces = self.namespaces();
         let mut calls = Vec::with_capacity(items.len());
         let mut reserved = HashSet::default();
-        let sent = items.into_iter().map(|item| match item? {
-            Item::Reserve(request) => {
-                let reserve =
-                    Reserve::new(&namespaces, request, rand::random(), context.trace.clone())?;
-                let may_acquire = reserve.key_id().is_none_or(|id| reserved.insert(id));
-                let attempt = Try {
-                    reserve: Arc::new(reserve),
-                    waited: Duration::ZERO,
-                    patient: false,
-                    may_acquire,
-                };
-                self.add(&mut calls, attempt, context).map(Sent::Reserve)
-            }
-            Item::Commit(request) => {
-                self.add(&mut calls, Commit::new(&namespaces, request)?, context).map(Sent::Commit)
-            }
-            Item::Extend(request) => {
-                self.add(&mut calls, Extend::new(&namespaces, request)?, context).map(Sent::Extend)
-            }
-            Item::Release(request) => {
-                self.add(&mut calls, Release::new(&request)?, context).map(Sent::Release)
+        let answers = Budget::new(2 * MAX_RESPONSE_BYTES);
+        let mut context = context.clone();
+        let sent = items.into_iter().map(|item| {
+            let (namespace, item) = item?;
+            context.namespace = namespace;
+            let context = &context;
+            match item {
+                Item::Reserve(request) => {
+                    let reserve =
+                        Reserve::new(&namespaces, request, rand::random(), context.trace.clone())?;
+                    let may_acquire = reserve.key_id().is_none_or(|id| reserved.insert(id));
+                    let attempt = Try {
+                        reserve: Arc::new(reserve),
+                        waited: Duration::ZERO,
+                        patient: false,
+                        may_acquire,
+                    };
+                    self.add(&mut calls, Bounded { attempt, answers: answers.clone() }, context)
+                        .map(Sent::Reserve)
+                }
+                Item::Commit(request) => self
+                    .add(&mut calls, Commit::new(&namespaces, request)?, context)
+                    .map(Sent::Commit),
+                Item::Extend(request) => self
+                    .add(&mut calls, Extend::new(&namespaces, request)?, context)
+                    .map(Sent::Extend),
+                Item::Release(request) => {
+                    self.add(&mut calls, Release::new(&request)?, context).map(Sent::Release)
+                }
             }
         });
         let sent = sent.collect();
@@ -116,9 +131,45 @@ impl Engine {
         decision: D,
         context: &Context,
     ) -> Result<PendingReply<D::Answer>, Error> {
-        let (call, pending) = self.shared.admit(decision, context.deadline)?;
+        let (call, pending) = self.shared.admit(decision, context)?;
         calls.push(call);
         Ok(pending)
+    }
+}
+
+/// A Reserve whose answer takes room if it is large, as it is when it carries a checkpoint. So the
+/// answers of one batch never take much more memory than its reply can carry.
+struct Bounded {
+    attempt: Try,
+    answers: Budget,
+}
+
+impl Decision for Bounded {
+    type Answer = (Reserved, Option<Room>);
+
+    fn roots(&self) -> Vec<Bytes> {
+        self.attempt.roots()
+    }
+
+    fn weight(&self) -> usize {
+        self.attempt.weight()
+    }
+
+    fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
+        let reserved = self.attempt.decide(draft)?;
+        let bytes = reserved.answer.encoded_len();
+        if bytes <= budgets::ITEM_BYTES {
+            return Ok((reserved, None));
+        }
+        // As in `make_fit`, other answers cannot use up the space of reservations.
+        let is_acquired = reserved.answer.reservation.is_some();
+        let bound = if is_acquired { usize::MAX } else { MAX_RESPONSE_BYTES };
+        let room = self.answers.up_to(bound).take(bytes).ok_or(Error::BatchFull)?;
+        Ok((reserved, Some(room)))
+    }
+
+    fn is_repeatable((reserved, _): &Self::Answer) -> bool {
+        Try::is_repeatable(reserved)
     }
 }
 
@@ -132,13 +183,13 @@ async fn receive(sent: Result<Sent, Error>) -> Decided {
 }
 
 /// Turns the answers that do not fit into BATCH_FULL, before any large response is read.
-/// Reservations have the first call on the space, since their keys are already held.
+/// Reservations get the space first, since their keys are already held.
 fn make_fit(decided: &mut [Decided]) {
     let mut free = MAX_RESPONSE_BYTES.saturating_sub(decided.len() * ITEM_BYTES);
     for is_acquired in [true, false] {
         for result in &mut *decided {
             let Ok(ItemResult::Reserve(reserved)) = result else { continue };
-            let Reserved { answer, saved, .. } = &reserved.0;
+            let Reserved { answer, saved, .. } = &reserved.0.0;
             if answer.reservation.is_some() == is_acquired {
                 let saved = saved.as_ref().map_or(0, |saved| saved.unpacked_bytes());
                 match free.checked_sub(answer.encoded_len() + saved) {

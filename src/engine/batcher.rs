@@ -6,7 +6,6 @@ use std::{
     collections::VecDeque,
     mem,
     sync::{Arc, atomic::Ordering},
-    time::Duration,
 };
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -14,25 +13,26 @@ use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span};
 
 use super::{
-    Shared,
+    at_hand::AtHand,
+    batch_size::BatchSize,
     cache::Cache,
     group::{Conditions, Group, Space},
     leases::Leases,
     queue::Queue,
+    shared::{RETRY_PAUSE, Shared},
     turns::Turns,
 };
 use crate::{
-    ledger::{Error, Marker, Surroundings, keys},
-    store::{self, Entry, LeaseId, MAX_STEPS, Step, StepResult},
+    ledger::{Error, Snapshot, keys},
+    store::{self, Entry, MAX_STEPS, Step, StepResult},
 };
 
 /// While one batch is being made durable, the next is on its way.
 const MAX_FLIGHTS: usize = 2;
 /// The rest of a batch's steps are for turns.
 const MAX_GROUPS: usize = MAX_STEPS - 16;
-/// Under etcd's default of 1.5 MiB for a request.
-const MAX_BATCH_BYTES: usize = 1280 << 10;
-pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// The most that a batch's reads can find. It is enough for a Reserve in each of its groups.
+const MAX_READ_BYTES: usize = 56 << 20;
 
 pub struct Batcher {
     shared: Arc<Shared>,
@@ -43,7 +43,7 @@ pub struct Batcher {
     cache: Cache,
     leases: Leases,
     turns: Turns,
-    max_batch_bytes: usize,
+    size: BatchSize,
 }
 
 /// `steps` starts with one for each group. Any after those are about turns.
@@ -55,7 +55,7 @@ struct Batch {
 struct Landing {
     batch: Batch,
     result: Result<Vec<StepResult>, store::Error>,
-    /// Steps that are not reported written may be so all the same, now or later.
+    /// A step that is not reported as written may have been written even so, or may be later.
     in_doubt: bool,
 }
 
@@ -68,7 +68,7 @@ impl Batcher {
             cache: Cache::default(),
             leases: Leases::new(shared.clone(), keys_per_lease),
             turns: Turns::new(),
-            max_batch_bytes: MAX_BATCH_BYTES,
+            size: BatchSize::default(),
             shared,
         }
     }
@@ -92,7 +92,8 @@ impl Batcher {
     }
 
     fn plan(&mut self) -> Option<Batch> {
-        let (keyring, instant) = (self.shared.keyring(), Instant::now());
+        let (keyring, namespaces) = (self.shared.keyring(), self.shared.namespaces());
+        let instant = Instant::now();
         let conditions = Conditions {
             instant,
             now: (self.shared.clock)(),
@@ -101,28 +102,42 @@ impl Batcher {
             exhausted: self.leases.is_exhausted(instant),
         };
         let mut batch = Batch { groups: Vec::new(), steps: Vec::new() };
-        let mut bytes = self.max_batch_bytes;
+        let mut space =
+            Space { bytes: self.size.bytes(instant), read_bytes: MAX_READ_BYTES, is_empty: true };
         let mut postponed = Vec::new();
 
-        while batch.groups.len() < MAX_GROUPS && (bytes > 0 || batch.groups.is_empty()) {
+        while batch.groups.len() < MAX_GROUPS && !space.is_used_up() {
             if self.groups.is_empty() {
                 self.groups.extend(self.queue.gather(MAX_GROUPS - batch.groups.len()));
             }
             let Some(mut group) = self.groups.pop_front() else { break };
-            let space = Space { bytes, is_empty: batch.groups.is_empty() };
-            let mut at_hand = AtHand { cache: &self.cache, leases: &mut self.leases, now: instant };
+            let mut at_hand = AtHand {
+                shared: &self.shared,
+                namespaces: &namespaces,
+                cache: &self.cache,
+                leases: &mut self.leases,
+                now: instant,
+            };
             let mut leavers = Vec::new();
             let step = group.plan(&conditions, &mut at_hand, space, &mut leavers);
             self.queue.put_back(leavers);
             match step {
                 Some(mut step) => {
-                    self.turns.arbitrate(&mut group, &mut step, &mut self.leases, instant);
-                    bytes = bytes.saturating_sub(step.bytes());
+                    let Group { contest, roots, .. } = &mut group;
+                    self.turns.arbitrate(contest, roots, &mut step, &mut self.leases, instant);
+                    space.take(&step);
+                    // The step either writes or brings a newer snapshot.
+                    group.forget();
                     batch.groups.push(group);
                     batch.steps.push(step);
                 }
                 None if group.calls.is_empty() => self.end(group),
-                None => postponed.push(group),
+                None => {
+                    if self.shared.budgets.snapshots.is_spent() {
+                        group.forget();
+                    }
+                    postponed.push(group);
+                }
             }
         }
         postponed.into_iter().rev().for_each(|group| self.groups.push_front(group));
@@ -163,6 +178,7 @@ impl Batcher {
     }
 
     fn answer(&mut self, mut group: Group, step: Step, revision: store::Revision) {
+        self.shared.headroom().wrote(&step.writes, Instant::now());
         self.cache.wrote(step.writes, revision);
         for call in group.calls.extract_if(.., |call| call.decision.is_decided()) {
             call.decision.answer(Some(revision));
@@ -172,13 +188,15 @@ impl Batcher {
     }
 
     fn learn(&mut self, mut group: Group, mut step: Step, found: Vec<Vec<Entry>>, in_doubt: bool) {
-        group.snapshot = mem::take(&mut step.reads).into_iter().zip(found).collect();
-        self.cache.read(&group.snapshot);
-        self.leases.check_markers(&group.snapshot);
+        let snapshot: Snapshot = mem::take(&mut step.reads).into_iter().zip(found).collect();
+        self.cache.read(&snapshot);
+        self.leases.check_markers(&snapshot);
         if !step.writes.is_empty() {
-            group.contest.failed(&step, &group.snapshot);
+            self.shared.headroom().did_not_write(&step.writes);
+            group.contest.failed(&step, &snapshot);
             self.shared.metrics.retried("changed");
         }
+        group.remember(snapshot, &self.shared.budgets.snapshots);
         self.retry(group, &step, in_doubt);
     }
 
@@ -190,8 +208,7 @@ impl Batcher {
             store::Error::TooLarge => self.shrink(&mut batch, in_doubt),
             store::Error::Unavailable(_) | store::Error::Unknown(_) => {}
         }
-        for (mut group, step) in batch.groups.into_iter().zip(&batch.steps) {
-            group.snapshot.clear();
+        for (group, step) in batch.groups.into_iter().zip(&batch.steps) {
             self.retry(group, step, in_doubt);
         }
     }
@@ -209,11 +226,9 @@ impl Batcher {
                 });
             }
             _ => {
-                self.max_batch_bytes = batch.steps.iter().map(Step::bytes).sum::<usize>() / 2;
-                tracing::warn!(
-                    bytes = self.max_batch_bytes,
-                    "the store refused a batch; making them smaller"
-                );
+                let bytes = batch.steps.iter().map(Step::bytes).sum();
+                self.size.refused(bytes, Instant::now());
+                tracing::warn!(bytes, "the store refused a batch; making them smaller for a while");
             }
         }
     }
@@ -237,8 +252,8 @@ impl Batcher {
     }
 }
 
-/// When the outcome is unknown, sends the very same steps once more. Their guards let only one
-/// of the two apply, so if the second does, its answers stand.
+/// When the outcome is unknown, sends the very same steps once more. Their guards let only one of
+/// the two requests apply, so if the second request applies, the steps' answers stand.
 async fn fly(shared: Arc<Shared>, batch: Batch) -> Landing {
     let mut result = shared.store.apply(&batch.steps).await;
     let in_doubt = matches!(result, Err(store::Error::Unknown(_) | store::Error::Full));
@@ -253,24 +268,4 @@ async fn fly(shared: Arc<Shared>, batch: Batch) -> Landing {
         }
     }
     Landing { batch, result, in_doubt }
-}
-
-struct AtHand<'a> {
-    cache: &'a Cache,
-    leases: &'a mut Leases,
-    now: Instant,
-}
-
-impl Surroundings for AtHand<'_> {
-    fn guess(&mut self, key: &[u8]) -> Option<Entry> {
-        self.cache.get(key)
-    }
-
-    fn hold(&mut self, length: Duration) -> Option<Marker> {
-        self.leases.hold(length, self.now)
-    }
-
-    fn retention(&mut self, length: Duration) -> Option<LeaseId> {
-        self.leases.retention(length, self.now)
-    }
 }

@@ -2,34 +2,53 @@
 
 use bytes::Bytes;
 use tokio::{
-    sync::{OwnedSemaphorePermit, oneshot},
-    time::Instant,
+    sync::oneshot,
+    time::{Instant, timeout_at},
 };
 use tracing::Span;
 
 use crate::{
-    ledger::{Decision, Draft, Error, Millis, Stop},
+    ledger::{Decision, Draft, Error, Millis, NamespaceId, Stop},
+    memory::Room,
     store::Revision,
 };
 
 /// An answer, and the revision of the step that carried it if that step wrote.
 pub type Reply<A> = Result<(A, Option<Revision>), Error>;
 
+/// Where a call's answer will arrive.
+pub struct PendingReply<A> {
+    pub reply: oneshot::Receiver<Reply<A>>,
+    pub deadline: Instant,
+}
+
+impl<A> PendingReply<A> {
+    pub async fn reply(self) -> Reply<A> {
+        match timeout_at(self.deadline, self.reply).await {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(_)) | Err(_) => Err(Error::StoreUnavailable),
+        }
+    }
+}
+
 pub struct Call {
+    /// `None` for the engine's own calls, and for a namespace that is not in the policy.
+    pub namespace: Option<NamespaceId>,
     pub roots: Vec<Bytes>,
     pub arrived: Millis,
     pub deadline: Instant,
-    /// An earlier write for it may have applied, or may yet.
+    /// An earlier write for this call may have applied, or may apply later.
     pub in_doubt: bool,
     /// Its answer rests on writes of its own in the step being sent.
     pub writes: bool,
     pub span: Span,
     pub decision: Box<dyn AnyDecision>,
-    pub _memory: OwnedSemaphorePermit,
+    pub _room: Room,
 }
 
 impl Call {
-    /// Whether nobody is left to answer. Work that has begun is finished even so.
+    /// Whether the call can be dropped: its time is up, or its caller has left. A call that
+    /// finishes work is still applied after its caller has left.
     pub fn is_moot(&self, now: Instant) -> bool {
         now >= self.deadline || self.decision.is_cancelled()
     }

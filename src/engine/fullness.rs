@@ -7,27 +7,30 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
-use super::Shared;
+use super::{headroom::Measure, loads::Loads, shared::Shared};
 use crate::{
     ledger::keys,
-    store::{Fullness, Read},
+    policy::MAX_RESPONSE_BYTES,
+    store::{self, Fullness, Read},
 };
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// Longer than a failover, which would otherwise make every replica unready at once.
 const GRACE: Duration = Duration::from_secs(3);
+/// Refusals that are closer together than this are logged once.
+const QUIET: Duration = Duration::from_secs(60);
 
 pub async fn watch(shared: Arc<Shared>, full_at: f64) {
     let mut last_answer: Option<Instant> = None;
     let mut has_warned = false;
+    let mut gauge = Gauge { full_at, loads: Loads::new(), last_refusal: None };
     loop {
-        // Unlike the store's size, a read needs its quorum.
+        // A read needs the store's quorum, which asking for its size does not.
         match shared.store.read(Read::Key(keys::TICKS)).await {
             Ok(_) => {
                 last_answer = Some(Instant::now());
-                match shared.store.fullness().await {
-                    Ok(fullness) => note_fullness(&shared, fullness, full_at).await,
-                    Err(error) => tracing::debug!(%error, "the store's size is unknown"),
+                if let Err(error) = gauge.measure(&shared).await {
+                    tracing::debug!(%error, "the store's size is unknown");
                 }
                 shared.ready.send_if_modified(|ready| !std::mem::replace(ready, true));
                 if std::mem::take(&mut has_warned) {
@@ -45,6 +48,52 @@ pub async fn watch(shared: Arc<Shared>, full_at: f64) {
     }
 }
 
+struct Gauge {
+    full_at: f64,
+    loads: Loads,
+    /// When a key was last refused for the sake of granted work.
+    last_refusal: Option<Instant>,
+}
+
+impl Gauge {
+    async fn measure(&mut self, shared: &Shared) -> Result<(), store::Error> {
+        // A Commit moves bytes from a load into the store. Reading the loads first counts such
+        // bytes twice, where the other order would miss them.
+        let others = self.loads.of_others(shared).await?;
+        let (own, written) = {
+            let mut headroom = shared.headroom();
+            headroom.age(Instant::now());
+            (headroom.own(), headroom.written())
+        };
+        let fullness = shared.store.fullness().await?;
+        note_fullness(shared, fullness, self.full_at).await;
+
+        let limit = fullness.quota.map(|quota| (quota as f64 * self.full_at) as u64);
+        let free = limit.map(|limit| limit.saturating_sub(fullness.used));
+        let measure = free.map(|free| Measure { free, others, written, own });
+        let has_refused = shared.headroom().measured(measure);
+        if has_refused
+            && self.last_refusal.replace(Instant::now()).is_none_or(|last| last.elapsed() > QUIET)
+        {
+            tracing::warn!(
+                holds = own.plus(others).holds,
+                free,
+                "refusing new keys to keep space for the Commits of work in progress: raise the \
+                 store's quota, or lower max_response_bytes"
+            );
+        }
+
+        let need = own.need(MAX_RESPONSE_BYTES as u64);
+        let needs_over =
+            |parts| !fullness.exhausted && free.is_some_and(|free| need > free / parts);
+        self.loads.publish(shared, needs_over(16).then_some(own)).await?;
+        if needs_over(4) || has_refused {
+            self.loads.forget_committed(shared).await?;
+        }
+        Ok(())
+    }
+}
+
 async fn note_fullness(shared: &Shared, fullness: Fullness, full_at: f64) {
     shared.metrics.measured(fullness);
     let Fullness { used, quota, exhausted } = fullness;
@@ -55,7 +104,7 @@ async fn note_fullness(shared: &Shared, fullness: Fullness, full_at: f64) {
         }
         (true, false) => tracing::info!(used, quota, "the store has room: accepting new keys"),
         // etcd measures itself only as it writes, and refusing new keys may have ended all writes.
-        // A lease is one that leaves no history.
+        // Granting a lease is a write that leaves no history.
         (true, true) if !exhausted => drop(shared.store.grant(1).await),
         _ => {}
     }

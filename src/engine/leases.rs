@@ -1,7 +1,8 @@
 //! Shared leases, granted ahead of need and never renewed.
 //!
-//! A lease is known to last until its time to live after its grant was sent. It serves whatever
-//! must last until a little before then, so that no replica's time of day is involved.
+//! A lease lasts at least its time to live, counted from when its grant was sent. It is given to
+//! any hold or record that must last until a little before then. Only the monotonic clock is used,
+//! so a wrong time of day cannot end anything early.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +10,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep};
 
-use super::{Shared, batcher::RETRY_PAUSE};
+use super::shared::{RETRY_PAUSE, Shared};
 use crate::{
     ledger::{Marker, Snapshot, Ticks, keys},
     store::{self, Guard, LeaseId, Read, Revision, Seen, Step, StepResult, Write},
@@ -26,10 +27,11 @@ enum Purpose {
 }
 
 impl Purpose {
-    /// How much longer than `length` a lease may last. It is shared for that long.
+    /// How much longer than `length` a lease may last. New keys can join it for that long.
     fn slack(self, length: Duration) -> Duration {
         match self {
-            // Of the 3 s or 10% by which a hold may overrun, etcd's own lateness gets a second.
+            // A hold may end up to 3 s or 10% late. etcd can be a second late itself, so we use
+            // a second less.
             Self::Hold => (length / 10).max(3 * SECOND) - SECOND,
             Self::Retention => (length / 20).clamp(2 * SECOND, 60 * SECOND),
         }
@@ -37,10 +39,10 @@ impl Purpose {
 }
 
 struct Lease {
-    /// Tells the grant that this waits for.
+    /// Matches the lease with its grant, when that comes back.
     number: u64,
     purpose: Purpose,
-    /// Its id and the revision of its own key, once that is written.
+    /// The lease's id and the revision of its own key, once that key is written.
     granted: Option<Marker>,
     end: Instant,
     /// When it stops covering the length that it was granted for.
@@ -55,7 +57,7 @@ pub struct Leases {
     leases: Vec<Lease>,
     grants: FuturesUnordered<BoxFuture<'static, Grant>>,
     granted_so_far: u64,
-    /// The extra slack that a slow store needs, or its leases would be too old when they came.
+    /// Extra slack for a slow store, whose leases would otherwise be too old when they arrive.
     lag: Duration,
     /// No lease is asked for until then, because the store is out of space.
     exhausted_until: Option<Instant>,
@@ -71,7 +73,7 @@ impl Leases {
     pub fn new(shared: Arc<Shared>, keys_per_lease: usize) -> Self {
         Self {
             shared,
-            // One of them is the lease's own.
+            // The lease's own key takes one of the places.
             keys_per_lease: keys_per_lease.max(MIN_KEYS_PER_LEASE) - 1,
             leases: Vec::new(),
             grants: FuturesUnordered::new(),
@@ -130,12 +132,12 @@ impl Leases {
         });
     }
 
-    /// The store does not say which lease has ended.
+    /// Forgets every granted lease, because the store does not say which one has ended.
     pub fn forget_all(&mut self) {
         self.leases.retain(|lease| lease.granted.is_none());
     }
 
-    /// A lease that is ready, having asked for another if the ones that serve are running out.
+    /// Finds a granted lease that fits. Also asks for another if those that fit are running out.
     fn find(&mut self, purpose: Purpose, length: Duration, now: Instant) -> Option<&mut Lease> {
         self.leases.retain(|lease| lease.keys_left > 0 && lease.shared_until >= now);
         let slack = purpose.slack(length) + self.lag;
@@ -180,7 +182,7 @@ async fn grant(shared: &Shared, purpose: Purpose, seconds: u64) -> Result<Marker
         Purpose::Hold => keys::marker(lease),
         Purpose::Retention => {
             let ticks = shared.store.read(Read::Key(keys::TICKS)).await?;
-            // With the count unreadable it is never overdue, which deletes nothing early.
+            // If the count is unreadable, the lease is never overdue, so nothing goes early.
             let tick = Ticks::decode(ticks.first()).unwrap_or(u64::MAX);
             keys::due(shared.ticks.after(tick, Duration::from_secs(seconds)), lease)
         }

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use prost::Message;
 use tokio::time::timeout_at;
 
-use super::{Context, Engine, inbox::store_deadline, scan::Scan};
+use super::{Context, Engine, scan::Scan};
 use crate::{
     ledger::{self, ClaimsListing, Error, RecordsListing},
     proto,
@@ -103,7 +103,7 @@ async fn within<T>(
     context: &Context,
     read: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    timeout_at(store_deadline(context.deadline), read).await.unwrap_or(Err(Error::StoreUnavailable))
+    timeout_at(context.store_deadline(), read).await.unwrap_or(Err(Error::StoreUnavailable))
 }
 
 /// Takes the entries' items until the page is full, and leaves the scan at the first not taken.

@@ -1,44 +1,52 @@
 //! Runs the ledger's decisions against a store.
+//!
+//! A call enters through [`rpcs`], [`batch`] or [`listing`], and waits in the [`inbox`]. The
+//! [`batcher`] takes it from there into the [`queue`], and then into a [`group`], which becomes one
+//! step of a request to the store.
 
+mod at_hand;
 mod batch;
+mod batch_size;
 mod batcher;
+mod budgets;
 mod cache;
 mod call;
+mod context;
 mod fullness;
 mod group;
+mod headroom;
 mod inbox;
 mod leases;
 mod listing;
+mod loads;
 mod metrics;
 mod queue;
+mod reaper;
 mod rpcs;
 mod scan;
+mod shared;
 mod sweeper;
 mod turns;
 
 use std::{
-    sync::{Arc, RwLock, atomic::AtomicBool},
+    sync::{Arc, Mutex, RwLock, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::{
     batch::{Item, ItemResult},
-    rpcs::{Context, Replied},
+    context::Context,
+    rpcs::Replied,
 };
-use self::{batcher::Batcher, inbox::Inbox, metrics::Metrics};
+use self::{batcher::Batcher, budgets::Budgets, inbox::Inbox, metrics::Metrics, shared::Shared};
 use crate::{
     ledger::{Keyring, Millis, Namespaces, Ticks},
     policy::Policy,
     store::Store,
 };
-
-/// The memory for duplicates that wait for a holder: about 2,000 of them.
-const WAITER_BYTES: usize = 8 << 20;
-/// The memory for large responses on their way out of the store.
-const REPLAY_BYTES: usize = 32 << 20;
 
 pub struct Settings {
     pub keyring: Keyring,
@@ -69,26 +77,13 @@ impl Default for Settings {
 #[derive(Clone)]
 pub struct Engine {
     shared: Arc<Shared>,
+    broken: CancellationToken,
     _running: Arc<DropGuard>,
-}
-
-struct Shared {
-    store: Arc<dyn Store>,
-    namespaces: RwLock<Arc<Namespaces>>,
-    keyring: RwLock<Arc<Keyring>>,
-    clock: Arc<dyn Fn() -> Millis + Send + Sync>,
-    ticks: Ticks,
-    inbox: Inbox,
-    waiter_bytes: Semaphore,
-    replay_bytes: Semaphore,
-    nearly_full: AtomicBool,
-    ready: watch::Sender<bool>,
-    draining: CancellationToken,
-    metrics: Metrics,
 }
 
 impl Engine {
     pub fn start(store: Arc<dyn Store>, policy: Policy, settings: Settings) -> Self {
+        let (reaper, to_reap) = mpsc::channel(reaper::MAX_REQUESTS);
         let shared = Arc::new(Shared {
             store,
             namespaces: RwLock::new(Arc::new(Namespaces::new(&policy))),
@@ -96,20 +91,27 @@ impl Engine {
             clock: settings.clock,
             ticks: Ticks { period: settings.tick },
             inbox: Inbox::default(),
-            waiter_bytes: Semaphore::new(WAITER_BYTES),
-            replay_bytes: Semaphore::new(REPLAY_BYTES),
+            budgets: Budgets::new(),
+            headroom: Mutex::default(),
+            reaper,
             nearly_full: AtomicBool::new(false),
             ready: watch::Sender::new(false),
             draining: CancellationToken::new(),
             metrics: Metrics::new(),
         });
-        let running = CancellationToken::new();
+        let tasks = Tasks::default();
         let batcher = Batcher::new(shared.clone(), settings.keys_per_lease);
-        spawn_while(&running, batcher.run());
-        spawn_while(&running, fullness::watch(shared.clone(), settings.full_at));
-        spawn_while(&running, sweeper::tick(shared.clone()));
-        spawn_while(&running, sweeper::scan(shared.clone()));
-        Self { shared, _running: Arc::new(running.drop_guard()) }
+        tasks.spawn(batcher.run());
+        tasks.spawn(fullness::watch(shared.clone(), settings.full_at));
+        tasks.spawn(sweeper::tick(shared.clone()));
+        tasks.spawn(sweeper::scan(shared.clone()));
+        tasks.spawn(reaper::run(shared.clone(), to_reap));
+        Self { shared, broken: tasks.broken, _running: Arc::new(tasks.running.drop_guard()) }
+    }
+
+    /// Resolves if one of the engine's tasks panics. The engine is then of no more use.
+    pub async fn broken(&self) {
+        self.broken.cancelled().await;
     }
 
     /// Calls in flight finish under the policy that they began with.
@@ -137,16 +139,37 @@ impl Engine {
     }
 }
 
-impl Shared {
-    fn namespaces(&self) -> Arc<Namespaces> {
-        self.namespaces.read().expect("never poisoned").clone()
-    }
+#[derive(Default)]
+struct Tasks {
+    running: CancellationToken,
+    broken: CancellationToken,
+}
 
-    fn keyring(&self) -> Arc<Keyring> {
-        self.keyring.read().expect("never poisoned").clone()
+impl Tasks {
+    /// No task returns, so one that ends while the engine is running has panicked.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let (running, on_end) = (self.running.clone(), self.broken.clone().drop_guard());
+        tokio::spawn(async move {
+            running.run_until_cancelled(task).await;
+            drop(on_end);
+        });
     }
 }
 
-fn spawn_while(running: &CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
-    tokio::spawn(running.clone().run_until_cancelled_owned(task));
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::store::Embedded;
+
+    #[tokio::test]
+    async fn a_panic_in_the_batcher_is_reported() {
+        let folder = TempDir::new().unwrap();
+        let store = Arc::new(Embedded::open(folder.path()).unwrap());
+        let settings = Settings { clock: Arc::new(|| panic!("planted")), ..Settings::default() };
+        let engine = Engine::start(store, Policy::default(), settings);
+        engine.shared.inbox.send([]);
+        tokio::time::timeout(Duration::from_secs(60), engine.broken()).await.unwrap();
+    }
 }

@@ -1,4 +1,7 @@
 //! Sorts waiting calls into groups, so that a root is in at most one group at a time.
+//!
+//! Each namespace has a line of its own, and the lines take turns. So a call never waits behind
+//! another namespace's flood. Namespaces share no root, so the calls of a root keep their order.
 
 use std::{collections::VecDeque, mem};
 
@@ -7,26 +10,29 @@ use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::{call::Call, group::Group};
-use crate::store::MAX_STEP_WIDTH;
+use crate::{ledger::NamespaceId, store::MAX_STEP_WIDTH};
 
-/// Bounds the time that planning one group takes. Only calls without a record get this many.
+/// Bounds the time that planning one group takes. A record is a root, so only calls without one,
+/// such as Admit, can be this many.
 const MAX_GROUP_CALLS: usize = 1024;
 
 #[derive(Default)]
 pub struct Queue {
-    calls: VecDeque<Call>,
+    lines: HashMap<Option<NamespaceId>, VecDeque<Call>>,
+    /// The namespaces whose lines are not empty, with the next to be served first.
+    rota: VecDeque<Option<NamespaceId>>,
     /// The roots of the groups that have not ended.
     busy: HashSet<Bytes>,
 }
 
 impl Queue {
     pub fn push(&mut self, calls: Vec<Call>) {
-        self.calls.extend(calls);
+        calls.into_iter().for_each(|call| self.line_of(&call).push_back(call));
     }
 
     /// Gives calls their places at the front again.
     pub fn put_back(&mut self, calls: Vec<Call>) {
-        calls.into_iter().rev().for_each(|call| self.calls.push_front(call));
+        calls.into_iter().rev().for_each(|call| self.line_of(&call).push_front(call));
     }
 
     pub fn release(&mut self, roots: &[Bytes]) {
@@ -37,7 +43,11 @@ impl Queue {
 
     /// Frees the memory of the calls at the front that nobody waits for.
     pub fn drop_moot(&mut self, now: Instant) {
-        while self.calls.pop_front_if(|call| call.is_moot(now)).is_some() {}
+        self.rota.retain(|namespace| {
+            let line = self.lines.entry(*namespace).or_default();
+            while line.pop_front_if(|call| call.is_moot(now)).is_some() {}
+            !line.is_empty()
+        });
     }
 
     /// Takes up to `most` groups from the front, and marks their roots busy.
@@ -49,7 +59,7 @@ impl Queue {
         let mut waiting = Vec::new();
 
         while groups.len() < most
-            && let Some(call) = self.calls.pop_front()
+            && let Some(call) = self.pop()
         {
             let mut joined: Vec<_> =
                 call.roots.iter().filter_map(|root| owners.get(root).copied()).collect();
@@ -87,5 +97,27 @@ impl Queue {
         self.put_back(waiting);
         self.busy.extend(owners.into_keys());
         groups.into_iter().filter(|group| !group.calls.is_empty())
+    }
+
+    /// The line that a call is about to join.
+    fn line_of(&mut self, call: &Call) -> &mut VecDeque<Call> {
+        let line = self.lines.entry(call.namespace).or_default();
+        if line.is_empty() {
+            self.rota.push_back(call.namespace);
+        }
+        line
+    }
+
+    fn pop(&mut self) -> Option<Call> {
+        let namespace = self.rota.pop_front()?;
+        let line = self.lines.get_mut(&namespace)?;
+        let call = line.pop_front();
+        if line.is_empty() {
+            // A flood may have left it large.
+            line.shrink_to(MAX_STEP_WIDTH);
+        } else {
+            self.rota.push_back(namespace);
+        }
+        call
     }
 }

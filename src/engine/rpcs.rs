@@ -7,7 +7,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Engine,
-    inbox::{CALL_BYTES, store_deadline},
+    budgets::{CALL_BYTES, Purpose},
+    context::Context,
 };
 use crate::{
     ledger::{
@@ -22,14 +23,6 @@ use crate::{
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 /// It stops this long before its caller's deadline, to answer IN_PROGRESS in time.
 const TIME_TO_ANSWER: Duration = Duration::from_millis(200);
-
-/// What a call brings besides its request.
-#[derive(Clone, Default)]
-pub struct Context {
-    pub deadline: Option<Instant>,
-    /// Its trace id and span id, or empty.
-    pub trace: Bytes,
-}
 
 /// A Reserve's answer, and what telemetry wants to know of it.
 pub struct Replied<R> {
@@ -72,11 +65,11 @@ impl Engine {
         let began = Instant::now();
         let last_try = context.deadline.and_then(|deadline| deadline.checked_sub(TIME_TO_ANSWER));
         let last_try = last_try.into_iter().fold(began + reserve.wait, Instant::min);
-        let (mut waited, mut memory) = (Duration::ZERO, None);
+        let (mut waited, mut room) = (Duration::ZERO, None);
         loop {
             let patient = began + waited < last_try && !self.shared.draining.is_cancelled();
             let attempt = Try { reserve: reserve.clone(), waited, patient, may_acquire: true };
-            let (mut reserved, written) = self.shared.decide(attempt, context.deadline).await?;
+            let (mut reserved, written) = self.shared.decide(attempt, context).await?;
             let Some((key, revision)) = reserved.held.take().filter(|_| patient) else {
                 let (mut replied, saved) = Replied::of(reserved, written);
                 if let Some(saved) = saved {
@@ -85,14 +78,10 @@ impl Engine {
                 return Ok(replied);
             };
 
-            if memory.is_none() {
-                let bytes = (CALL_BYTES + reserve.weight()) as u32;
-                memory = Some(
-                    self.shared
-                        .waiter_bytes
-                        .try_acquire_many(bytes)
-                        .map_err(|_| Error::Overloaded)?,
-                );
+            if room.is_none() {
+                let bytes = CALL_BYTES + reserve.weight();
+                room =
+                    Some(self.shared.budgets.take(context.namespace, Purpose::Waiting, bytes)?);
             }
             let patience = last_try.saturating_duration_since(Instant::now()).min(LOOK_AGAIN);
             let seen = revision.or(written).map_or(Seen::Absent, Seen::At);
@@ -165,7 +154,7 @@ impl Engine {
         context: &Context,
     ) -> Answer<proto::ResolveResponse> {
         let resolve = Resolve::new(&self.namespaces(), request, rand::random())?;
-        let (mut response, written) = self.shared.decide(resolve, context.deadline).await?;
+        let (mut response, written) = self.shared.decide(resolve, context).await?;
         set_fence(&mut response.reservation, written);
         Ok(response)
     }
@@ -199,19 +188,18 @@ impl Engine {
         decision: D,
         context: &Context,
     ) -> Answer<D::Answer> {
-        Ok(self.shared.decide(decision, context.deadline).await?.0)
+        Ok(self.shared.decide(decision, context).await?.0)
     }
 
     pub(super) async fn unpack(&self, saved: Saved, context: &Context) -> Answer<proto::Response> {
         let keyring = self.shared.keyring();
         let Some(key) = saved.key_apart() else { return saved.unpack(&keyring, None) };
         let read = async {
-            let _memory =
-                self.shared.replay_bytes.acquire_many(saved.unpacked_bytes() as u32).await;
+            let _room = self.shared.budgets.reads.wait_for(saved.unpacked_bytes()).await;
             saved.unpack(&keyring, self.shared.store.read(Read::Key(key)).await?.first())
         };
         // Boxed, or every call's future would carry room for this rare read.
-        Box::pin(timeout_at(store_deadline(context.deadline), read))
+        Box::pin(timeout_at(context.store_deadline(), read))
             .await
             .unwrap_or(Err(Error::StoreUnavailable))
     }

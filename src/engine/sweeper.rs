@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
-use super::{Shared, scan::Scan};
+use super::{context::Context, scan::Scan, shared::Shared};
 use crate::{
     ledger::{Error, Sweep, Ticks, keys},
     store::{Entry, Guard, Read, Seen, Step, Write},
@@ -87,7 +87,9 @@ async fn sweep(shared: &Shared, entries: &[Entry]) -> u64 {
     let namespaces = shared.namespaces();
     let uncommitted = entries.iter().filter(|entry| entry.lease.is_none());
     let admitted = uncommitted.filter_map(|entry| {
-        shared.admit(Sweep::new(&namespaces, &entry.key, shared.ticks).ok()?, None).ok()
+        shared
+            .admit(Sweep::new(&namespaces, &entry.key, shared.ticks).ok()?, &Context::default())
+            .ok()
     });
     let (calls, replies): (Vec<_>, Vec<_>) = admitted.unzip();
     shared.inbox.send(calls);

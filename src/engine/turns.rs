@@ -1,15 +1,15 @@
 //! Keeps one replica from losing a hot counter for ever.
 //!
 //! A group that keeps losing writes a key that asks for a turn. Every batch that touches a counter
-//! reads those keys, and holds its writes back for the earliest. This is only courtesy: guards
-//! alone keep the counts right.
+//! reads those keys, and holds its writes back for the replica that asked first. Turns only make
+//! things fair: guards alone keep the counts right.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{group::Group, leases::Leases};
+use super::leases::Leases;
 use crate::{
     ledger::{Snapshot, keys},
     store::{Entry, Guard, Read, Revision, Seen, Step, Write},
@@ -66,15 +66,16 @@ impl Turns {
         Self { replica: rand::random(), known: Vec::new(), unused: Vec::new(), asked: Vec::new() }
     }
 
-    /// Leaves a step only its reads while it is another replica's turn.
+    /// Asks for a turn if the group keeps losing. Takes the writes out of its step while it is
+    /// another replica's turn.
     pub fn arbitrate(
         &mut self,
-        group: &mut Group,
+        contest: &mut Contest,
+        roots: &[Bytes],
         step: &mut Step,
         leases: &mut Leases,
         now: Instant,
     ) {
-        let contest = &mut group.contest;
         if step.writes.is_empty() {
             return;
         }
@@ -101,7 +102,7 @@ impl Turns {
             turn.revision < own
                 && now < turn.first_seen + TURN_LENGTH
                 && !turn.key.ends_with(&self.replica)
-                && group.roots.iter().any(|root| turn.key[keys::TURNS.len()..].starts_with(root))
+                && roots.iter().any(|root| turn.key[keys::TURNS.len()..].starts_with(root))
         });
         if must_yield {
             step.writes.clear();

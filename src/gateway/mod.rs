@@ -43,6 +43,7 @@ pub use self::{
     cors::Origin,
     error::{ErrorFormat, ErrorStyle},
     key::KeySources,
+    server::MAX_CONNECTIONS,
     sources::Sources,
     statuses::Statuses,
 };

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Gateway, buffer::MAX_FRAME_BYTES, socket::ClientSocket};
 
 /// Further clients wait in the listen queue.
-const MAX_CONNECTIONS: usize = 10_000;
+pub const MAX_CONNECTIONS: usize = 10_000;
 
 impl Gateway {
     /// Serves until `stop`, then lets what is under way finish and commit.

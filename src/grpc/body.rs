@@ -1,20 +1,27 @@
-//! Looks at the start of a request or a reply, to learn its size before paying for the rest.
+//! The bodies of requests and replies, on their way in and out.
 
 use std::{
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use http_body::{Body, Frame};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
-use super::budget::Charge;
+use super::{MAX_MESSAGE_BYTES, budgets::SMALL_MESSAGE};
+use crate::memory::Budget;
 
 /// A gRPC message follows a compression flag and a 32-bit length.
 pub const PREFIX_BYTES: usize = 5;
+/// How long a request may send nothing.
+const STALL_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a whole request may take to arrive, so that a trickle cannot keep its room for ever.
+const WHOLE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A body whose first frame was taken out to be looked at.
 pub struct Peeked<B> {
@@ -47,37 +54,59 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Peeked<B> {
     }
 }
 
-/// Returns the length that a request's one message declares, and a body that yields no more.
-pub async fn peek_request(
-    mut body: Incoming,
-) -> Result<(usize, Peeked<Limited<Incoming>>), Status> {
-    let mut start = Bytes::new();
-    let length = loop {
-        if let Some(&[_, length @ ..]) = start.first_chunk::<PREFIX_BYTES>() {
-            break u32::from_be_bytes(length) as usize;
-        }
-        // tonic says what is wrong with a body that ends this early.
-        let Some(frame) = body.frame().await else { break 0 };
-        if let Ok(data) = frame.map_err(|error| Status::from_error(error.into()))?.into_data() {
-            start = if start.is_empty() { data } else { [start, data].concat().into() };
-        }
-    };
-    let rest = Limited::new(body, (PREFIX_BYTES + length).saturating_sub(start.len()));
-    Ok((length, Peeked { first: Some(Frame::data(start)), rest }))
+pub enum Unreceived {
+    NoRoom,
+    Failed(Status),
 }
 
-/// The same bytes, which keep their charges until HTTP/2 has sent or dropped them.
-pub fn charged(bytes: Bytes, call: Charge, reply: Option<Charge>) -> Bytes {
-    struct Unsent {
-        bytes: Bytes,
-        _charges: (Charge, Option<Charge>),
+impl From<Status> for Unreceived {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
     }
+}
 
-    impl AsRef<[u8]> for Unsent {
-        fn as_ref(&self) -> &[u8] {
-            &self.bytes
+/// Reads a request's one message, with its prefix. Its room follows the bytes that have arrived,
+/// not the length that the caller announced.
+pub async fn receive(mut body: Incoming, budget: Budget) -> Result<Bytes, Unreceived> {
+    let deadline = Instant::now() + WHOLE_PATIENCE;
+    let (mut received, mut room) = (Vec::new(), budget.empty_room());
+    while let Some(data) = next_data(&mut body, deadline).await? {
+        if received.len() + data.len() > received.capacity() {
+            let doubled = (2 * received.len()).min(announced(&received).unwrap_or(0));
+            let capacity = doubled.max(received.len() + data.len());
+            if capacity > SMALL_MESSAGE && !room.resize(capacity) {
+                return Err(Unreceived::NoRoom);
+            }
+            received.reserve_exact(capacity - received.len());
+        }
+        received.extend_from_slice(&data);
+        match announced(&received) {
+            // tonic refuses such a message by its prefix alone.
+            Some(length) if length > PREFIX_BYTES + MAX_MESSAGE_BYTES => break,
+            Some(length) if length < received.len() => {
+                return Err(Status::internal("the request has more than one message").into());
+            }
+            _ => {}
         }
     }
+    Ok(if room.bytes() == 0 { received.into() } else { room.fill(received) })
+}
 
-    Bytes::from_owner(Unsent { bytes, _charges: (call, reply) })
+/// The length of the prefix and its message together, once the prefix has arrived.
+fn announced(received: &[u8]) -> Option<usize> {
+    let &[_, length @ ..] = received.first_chunk::<PREFIX_BYTES>()?;
+    Some(PREFIX_BYTES + u32::from_be_bytes(length) as usize)
+}
+
+async fn next_data(body: &mut Incoming, deadline: Instant) -> Result<Option<Bytes>, Status> {
+    let frame = timeout_at(deadline.min(Instant::now() + STALL_PATIENCE), body.frame()).await;
+    let frame = frame.map_err(|_| {
+        Status::deadline_exceeded(format!(
+            "the request stalled for {STALL_PATIENCE:?}, or took more than {WHOLE_PATIENCE:?} to \
+             arrive; nothing was applied"
+        ))
+    })?;
+    let frame = frame.transpose().map_err(|error| Status::from_error(error.into()))?;
+    // Only trailers are not data, and they end the body.
+    Ok(frame.and_then(|frame| frame.into_data().ok()))
 }

@@ -5,7 +5,7 @@ use tonic::service::Routes;
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tonic_reflection::server::Builder;
 
-use super::budget::SMALL_MESSAGE;
+use super::budgets::SMALL_MESSAGE;
 use crate::proto::{admin_server, ledger_server};
 
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

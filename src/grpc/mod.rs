@@ -6,9 +6,10 @@
 mod access;
 mod api;
 mod body;
-mod budget;
+mod budgets;
 mod clients_file;
 mod discovery;
+mod lists;
 mod method;
 mod server;
 mod service;
@@ -16,7 +17,7 @@ mod tls;
 
 pub use access::{Access, Caller};
 pub use clients_file::{ClientEntry, Clients};
-pub use server::{Settings, serve};
+pub use server::{MAX_CONNECTIONS, Settings, serve};
 pub use tls::Tls;
 
 /// The largest gRPC message that is accepted.

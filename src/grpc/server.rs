@@ -16,16 +16,25 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Access, Tls, api::Api, budget, discovery, service::Services, tls::Peer};
+use super::{
+    Access, Tls,
+    api::Api,
+    discovery,
+    service::{Connection, Services},
+    tls::Peer,
+};
 use crate::engine::Engine;
 
-const MAX_CONNECTIONS: usize = 4096;
+pub const MAX_CONNECTIONS: usize = 4096;
 /// Past this many calls on one connection, its client queues the rest.
 const MAX_STREAMS: u32 = 2048;
-/// The most that one connection can have sent and the service not yet looked at.
-const WINDOW_BYTES: u32 = 256 << 10;
+/// The most that one call can have sent and the service not yet looked at.
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+/// The same for a whole connection. h2 counts each unread small frame as 256 bytes, and ends the
+/// connection when they pass half of this window. This allows four such frames on every stream.
+const CONNECTION_WINDOW_BYTES: u32 = 2 * 256 * 4 * MAX_STREAMS;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
-/// A client that vanishes holds its calls' memory for two of these.
+/// A client that vanishes is noticed after twice this long, and its calls' memory is then freed.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 /// Fits within the 30 s that Kubernetes allows by default, after a short `--drain-delay`.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(20);
@@ -49,7 +58,7 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let discovery = discovery::routes(settings.ready).await?;
     let server = Arc::new(Server {
-        services: Services::new(Api::new(engine), discovery, settings.access),
+        services: Arc::new(Services::new(Api::new(engine), discovery, settings.access)?),
         tls: settings.tls,
         max_connection_age: settings.max_connection_age,
         closing: CancellationToken::new(),
@@ -82,7 +91,9 @@ pub async fn serve(
     connections.close();
     // A watch on health, or a client that ignores GOAWAY, keeps a connection open without a call.
     let finished = async {
-        while timeout(SHUTDOWN_QUIET, connections.wait()).await.is_err() && !budget::is_idle() {}
+        while timeout(SHUTDOWN_QUIET, connections.wait()).await.is_err()
+            && !server.services.is_idle()
+        {}
     };
     if timeout(SHUTDOWN_PATIENCE, finished).await.is_err() {
         tracing::warn!("stopping with calls unfinished after {SHUTDOWN_PATIENCE:?}");
@@ -91,16 +102,10 @@ pub async fn serve(
 }
 
 struct Server {
-    services: Services,
+    services: Arc<Services>,
     tls: Option<watch::Receiver<Tls>>,
     max_connection_age: Option<Duration>,
     closing: CancellationToken,
-}
-
-/// What the calls of one connection share.
-struct Connection {
-    server: Arc<Server>,
-    peer: Peer,
 }
 
 impl Server {
@@ -123,13 +128,10 @@ impl Server {
         mut stream: impl AsyncRead + AsyncWrite + Unpin,
         peer: Peer,
     ) -> io::Result<()> {
-        let connection = Arc::new(Connection { server: self.clone(), peer });
+        let connection = Arc::new(Connection::new(self.services.clone(), peer));
         let service = service_fn(move |request| {
             let connection = connection.clone();
-            async move {
-                let Connection { server, peer } = &*connection;
-                Ok::<_, Infallible>(server.services.answer(request, peer).await)
-            }
+            async move { Ok::<_, Infallible>(connection.answer(request).await) }
         });
         let mut conversation =
             Box::pin(http2().serve_connection(TokioIo::new(&mut stream), service));
@@ -163,8 +165,8 @@ fn http2() -> http2::Builder<TokioExecutor> {
         .timer(TokioTimer::new())
         .auto_date_header(false)
         .max_concurrent_streams(MAX_STREAMS)
-        .initial_connection_window_size(WINDOW_BYTES)
-        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .keep_alive_interval(KEEP_ALIVE)
         .keep_alive_timeout(KEEP_ALIVE)
         // Under overload, deadlines and early refusals reset many streams. With the usual bounds

@@ -8,13 +8,14 @@ use std::{
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Frame;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use opentelemetry::{
     KeyValue, global,
     metrics::{Counter, Histogram},
 };
 use prost::Message;
+use tokio_util::task::TaskTracker;
 use tonic::{Code, Status, body::Body, service::Routes};
 use tower::ServiceExt;
 use tracing::{Instrument, Span, field::Empty};
@@ -22,8 +23,9 @@ use tracing::{Instrument, Span, field::Empty};
 use super::{
     Access, MAX_MESSAGE_BYTES,
     api::Api,
-    body::{self, PREFIX_BYTES, Peeked},
-    budget::{self, Charge, SMALL_MESSAGE},
+    body::{self, PREFIX_BYTES, Peeked, Unreceived},
+    budgets::{Budgets, CALL_BYTES, SMALL_MESSAGE},
+    lists::Lists,
     method::{Method, Service},
     tls::Peer,
 };
@@ -40,20 +42,26 @@ pub struct Services {
     admin: AdminServer<Api>,
     discovery: Routes,
     access: Access,
+    lists: Lists,
+    budgets: Budgets,
+    answering: TaskTracker,
     duration: Histogram<f64>,
     rejections: Counter<u64>,
 }
 
 impl Services {
-    pub fn new(api: Api, discovery: Routes, access: Access) -> Self {
+    pub fn new(api: Api, discovery: Routes, access: Access) -> anyhow::Result<Self> {
         let api = Arc::new(api);
         let meter = global::meter("semel");
-        Self {
+        Ok(Self {
             ledger: LedgerServer::from_arc(api.clone())
                 .max_decoding_message_size(MAX_MESSAGE_BYTES),
             admin: AdminServer::from_arc(api).max_decoding_message_size(MAX_MESSAGE_BYTES),
             discovery,
             access,
+            lists: Lists::new()?,
+            budgets: Budgets::new(),
+            answering: TaskTracker::new(),
             duration: meter
                 .f64_histogram("semel.call.duration")
                 .with_description("Time from a call's arrival to its reply, with any wait")
@@ -64,77 +72,16 @@ impl Services {
                 .u64_counter("semel.rejections")
                 .with_description("Calls that had no valid credential, or no room in memory")
                 .build(),
-        }
+        })
     }
 
-    pub async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Reply {
-        let Some(method) = Method::at(request.uri().path()) else {
-            return self.answer_openly(request).await;
-        };
-        let span = span(method);
-        telemetry::continue_trace(&span, request.headers());
-        let arrival = Instant::now();
-        let reply = self.call(method, request, peer).instrument(span.clone()).await;
-        let reply = reply.unwrap_or_else(failure);
-        self.record(method, &span, &reply, arrival.elapsed());
-        reply
+    /// No call to the API is being received, decided or answered.
+    pub fn is_idle(&self) -> bool {
+        self.answering.is_empty() && self.budgets.calls.used() == 0
     }
 
-    async fn call(
-        &self,
-        method: &Method,
-        request: Request<Incoming>,
-        peer: &Peer,
-    ) -> Result<Reply, Status> {
-        let (mut head, body) = request.into_parts();
-        let Some(caller) = self.access.authenticate(&head.headers, peer) else {
-            return Err(self.reject(method, "BAD_CREDENTIALS", Error::BadCredentials));
-        };
-        head.extensions.insert(caller);
-
-        let overloaded = || self.reject(method, "OVERLOADED", Error::Overloaded);
-        let call_charge = budget::call(method.priority).ok_or_else(overloaded)?;
-        let (length, body) = body::peek_request(body).await?;
-        // tonic refuses a longer message without reading it.
-        let _request_charge = if (SMALL_MESSAGE..=MAX_MESSAGE_BYTES).contains(&length) {
-            Some(budget::request(method.priority, length).ok_or_else(overloaded)?)
-        } else {
-            None
-        };
-
-        let request = Request::from_parts(head, body);
-        let Ok(reply) = match method.service {
-            Service::Ledger => self.ledger.clone().oneshot(request).await,
-            Service::Admin => self.admin.clone().oneshot(request).await,
-        };
-        self.charge_reply(method, reply, call_charge).await
-    }
-
-    /// A small request can have a large reply, so admitting calls does not bound their replies.
-    async fn charge_reply(
-        &self,
-        method: &Method,
-        reply: Response<Body>,
-        call_charge: Charge,
-    ) -> Result<Reply, Status> {
-        let (head, mut rest) = reply.into_parts();
-        let first = match rest.frame().await.transpose()?.map(Frame::into_data) {
-            Some(Ok(message)) => {
-                let charge = if message.len() > SMALL_MESSAGE {
-                    let charge = budget::reply(method.priority, message.len());
-                    Some(charge.ok_or_else(|| self.drop_reply(method, &message))?)
-                } else {
-                    None
-                };
-                Some(Frame::data(body::charged(message, call_charge, charge)))
-            }
-            Some(Err(trailers)) => Some(trailers),
-            None => None,
-        };
-        Ok(Response::from_parts(head, Peeked { first, rest }))
-    }
-
-    /// OVERLOADED promises that no record changed, so it cannot stand for every reply.
+    /// The error that replaces a reply for which there is no room. OVERLOADED promises that no
+    /// record changed, so it replaces only the replies of calls that read.
     fn drop_reply(&self, method: &Method, message: &Bytes) -> Status {
         let is_replay = || {
             ReserveResponse::decode(message.slice(PREFIX_BYTES..))
@@ -146,17 +93,6 @@ impl Services {
             Error::StoreUnavailable
         };
         self.reject(method, "OVERLOADED", error)
-    }
-
-    /// Health, reflection, and UNIMPLEMENTED for any other path.
-    async fn answer_openly(&self, request: Request<Incoming>) -> Reply {
-        let Some(charge) = budget::open_call() else { return failure(Error::Overloaded.into()) };
-        let Ok(reply) = self.discovery.clone().oneshot(request).await;
-        let keep_charge = move |frame| {
-            let _ = &charge;
-            frame
-        };
-        reply.map(|stream| Body::new(stream.map_frame(keep_charge)).into())
     }
 
     fn reject(&self, method: &Method, reason: &'static str, error: Error) -> Status {
@@ -178,6 +114,95 @@ impl Services {
         if matches!(code, Code::Unavailable | Code::Internal | Code::DataLoss | Code::Unknown) {
             span.record("otel.status_code", "error");
         }
+    }
+}
+
+/// What the calls of one connection share.
+pub struct Connection {
+    services: Arc<Services>,
+    peer: Peer,
+    shares: Budgets,
+}
+
+impl Connection {
+    pub fn new(services: Arc<Services>, peer: Peer) -> Self {
+        Self { shares: services.budgets.share(), services, peer }
+    }
+
+    pub async fn answer(&self, request: Request<Incoming>) -> Reply {
+        let Some(method) = Method::at(request.uri().path()) else {
+            return self.answer_openly(request).await;
+        };
+        let _answering = self.services.answering.token();
+        let span = span(method);
+        telemetry::continue_trace(&span, request.headers());
+        let arrival = Instant::now();
+        let reply = self.call(method, request).instrument(span.clone()).await;
+        let reply = reply.unwrap_or_else(failure);
+        self.services.record(method, &span, &reply, arrival.elapsed());
+        reply
+    }
+
+    async fn call(&self, method: &Method, request: Request<Incoming>) -> Result<Reply, Status> {
+        let services = &*self.services;
+        let (mut head, body) = request.into_parts();
+        let Some(caller) = services.access.authenticate(&head.headers, &self.peer) else {
+            return Err(services.reject(method, "BAD_CREDENTIALS", Error::BadCredentials));
+        };
+        head.extensions.insert(caller);
+
+        let message = self.receive(method, body).await?;
+        services.lists.check(method, &message)?;
+        // From here until its reply, the engine counts the call against its namespace.
+        let request = Request::from_parts(head, Full::new(message));
+        let Ok(reply) = match method.service {
+            Service::Ledger => services.ledger.clone().oneshot(request).await,
+            Service::Admin => services.admin.clone().oneshot(request).await,
+        };
+        self.count_reply(method, reply).await
+    }
+
+    async fn receive(&self, method: &Method, body: Incoming) -> Result<Bytes, Status> {
+        let overloaded = || self.services.reject(method, "OVERLOADED", Error::Overloaded);
+        let _call = self.shares.calls.take(CALL_BYTES).ok_or_else(overloaded)?;
+        let received = body::receive(body, self.shares.requests(method.priority)).await;
+        received.map_err(|why| match why {
+            Unreceived::NoRoom => overloaded(),
+            Unreceived::Failed(status) => status,
+        })
+    }
+
+    /// A small request can have a large reply, so admitting calls does not bound their replies.
+    async fn count_reply(&self, method: &Method, reply: Response<Body>) -> Result<Reply, Status> {
+        let (head, mut rest) = reply.into_parts();
+        let first = match rest.frame().await.transpose()?.map(Frame::into_data) {
+            Some(Ok(message)) => {
+                // A small reply is never dropped. If too many are unread, new calls are refused.
+                let mut message = self.shares.calls.count(CALL_BYTES).fill(message);
+                if message.len() > SMALL_MESSAGE {
+                    let room = self.shares.replies(method.priority).take(message.len());
+                    let room = room.ok_or_else(|| self.services.drop_reply(method, &message))?;
+                    message = room.fill(message);
+                }
+                Some(Frame::data(message))
+            }
+            Some(Err(trailers)) => Some(trailers),
+            None => None,
+        };
+        Ok(Response::from_parts(head, Peeked { first, rest }))
+    }
+
+    /// Health, reflection, and UNIMPLEMENTED for any other path.
+    async fn answer_openly(&self, request: Request<Incoming>) -> Reply {
+        let Some(room) = self.shares.open_calls.take(CALL_BYTES) else {
+            return failure(Error::Overloaded.into());
+        };
+        let Ok(reply) = self.services.discovery.clone().oneshot(request).await;
+        let keep_room = move |frame| {
+            let _ = &room;
+            frame
+        };
+        reply.map(|stream| Body::new(stream.map_frame(keep_room)).into())
     }
 }
 

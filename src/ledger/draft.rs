@@ -9,7 +9,10 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use prost::Message;
 
-use super::{Error, Keyring, Millis, format::keys};
+use super::{
+    Error, Keyring, Millis,
+    format::keys::{self, Address, Subject},
+};
 use crate::store::{Entry, Guard, LeaseId, Read, Revision, Seen, Step, Write};
 
 /// The revision of an entry that this draft has written and the store has not.
@@ -53,6 +56,15 @@ pub trait Surroundings {
     fn hold(&mut self, length: Duration) -> Option<Marker>;
     /// A lease that keeps one more key for at least this long from now.
     fn retention(&mut self, length: Duration) -> Option<LeaseId>;
+    /// Whether the store has space for this record's Commit, besides the Commits that are expected.
+    fn has_room_for(&mut self, _record: Address) -> bool {
+        true
+    }
+    /// Keeps space for this record's Commit. A call that is decided twice may say so twice.
+    fn expect_commit(&mut self, _record: Address, _within: Duration) {}
+    fn expect_no_commit(&mut self, _record: Address) {}
+    /// Asks for a subject's expired claims to be deleted in the background.
+    fn reap_later(&mut self, _subject: Subject) {}
 }
 
 /// The circumstances in which one call is decided.
@@ -69,7 +81,7 @@ pub struct Draft<'a> {
     pub(super) moment: Moment,
     pub(super) keyring: &'a Keyring,
     snapshot: &'a Snapshot,
-    surroundings: &'a mut dyn Surroundings,
+    pub(super) surroundings: &'a mut dyn Surroundings,
     roots: &'a [Bytes],
     /// The work of the calls decided so far.
     kept: Step,
@@ -184,8 +196,9 @@ impl Draft<'_> {
 
     /// Everything under a prefix, guessed to be nothing. Its guard misses deletions, so
     /// [`Self::pin`] each entry whose existence matters.
-    pub(super) fn list(&mut self, prefix: Bytes, limit: usize) -> Vec<Entry> {
-        let mut entries = self.look(Read::prefix(prefix.clone(), limit)).unwrap_or_default();
+    pub(super) fn list(&mut self, prefix: Bytes, most: usize) -> Result<Vec<Entry>, Stop> {
+        let read = self.read_to_list(&prefix, most)?;
+        let mut entries = self.look(read).unwrap_or_default();
         let revision = entries.iter().map(|entry| entry.revision).max().unwrap_or(0);
         for write in self.kept.writes.iter().filter(|write| written_key(write).starts_with(&prefix))
         {
@@ -194,19 +207,19 @@ impl Draft<'_> {
             entries.extend(written_entry(write));
         }
         self.guard(Guard::NothingNewer { prefix, revision });
-        entries
+        Ok(entries)
     }
 
     pub(super) fn pin(&mut self, key: Bytes, revision: Revision) {
         self.guard(Guard::Unchanged { key, seen: Seen::At(revision) });
     }
 
-    /// The first entries under a prefix. The caller guards a key that changes whenever they do.
-    pub(super) fn page(&mut self, prefix: Bytes, limit: usize) -> Result<Vec<Entry>, Stop> {
-        if self.kept.writes.iter().any(|write| written_key(write).starts_with(&prefix)) {
+    /// Some entries under a prefix. The caller guards a key that changes whenever they do.
+    pub(super) fn page(&mut self, prefix: &[u8], read: Read) -> Result<Vec<Entry>, Stop> {
+        if self.kept.writes.iter().any(|write| written_key(write).starts_with(prefix)) {
             return Err(Stop::Again);
         }
-        self.look(Read::prefix(prefix, limit)).ok_or(Stop::Unread)
+        self.look(read).ok_or(Stop::Unread)
     }
 
     /// A lease for a hold. The step applies only while its marker exists.
@@ -249,6 +262,23 @@ impl Draft<'_> {
 
     pub(super) fn delete(&mut self, key: Bytes) {
         overwrite(&mut self.staged.writes, Write::Delete { key });
+    }
+
+    /// A batch must have room for the most that its reads can find. Nearly every listing has one
+    /// entry or none, so a longer read is made only when a shorter one came back full.
+    fn read_to_list(&mut self, prefix: &Bytes, most: usize) -> Result<Read, Stop> {
+        let limits = [2, 8, most];
+        let read = |index: usize| Read::prefix(prefix.clone(), limits[index]);
+        let found = |index| Some((index, self.snapshot.get(&read(index))?.len()));
+        let indices = (0..limits.len()).filter(|_| !self.snapshot.is_empty());
+        match indices.rev().find_map(found) {
+            Some((index, count)) if count == limits[index] && count < most => {
+                self.look(read(index + 1));
+                Err(Stop::Unread)
+            }
+            Some((index, _)) => Ok(read(index)),
+            None => Ok(read(0)),
+        }
     }
 
     fn look(&mut self, read: Read) -> Option<Vec<Entry>> {

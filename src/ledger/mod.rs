@@ -39,10 +39,11 @@ pub use self::{
     format::{
         codec::Keyring,
         keys::{self, NamespaceId, RecordId, Token},
+        sizes::most_read,
     },
     limits::Admit,
     overrides::{SetOverride, listed_override, subject_hash},
-    quotas::{ClaimsListing, UpdateClaims},
+    quotas::{ClaimsListing, Reap, UpdateClaims},
     records::{
         Commit, Extend, Forget, Get, RecordsListing, Redact, Release, Reserve, Reserved, Resolve,
         Saved, Sweep, Ticks, Try,

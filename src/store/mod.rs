@@ -88,6 +88,11 @@ pub enum Read {
 }
 
 impl Read {
+    /// One key, without its value.
+    pub fn key_only(key: Bytes) -> Self {
+        Self::Range { end: [&key[..], &[0]].concat().into(), start: key, limit: 1, keys_only: true }
+    }
+
     pub fn prefix(prefix: Bytes, limit: usize) -> Self {
         Self::Range { end: prefix_end(&prefix), start: prefix, limit, keys_only: false }
     }

@@ -20,9 +20,7 @@ pub fn only_reads(steps: &[Step]) -> bool {
 /// Judges by the key's present state alone, because searching history costs etcd a scan of every
 /// write since the key was seen.
 pub async fn may_have_changed(store: &dyn Store, key: &Bytes, seen: Seen) -> Result<bool, Error> {
-    let next_key = [key, &[0][..]].concat().into();
-    let read = Read::Range { start: key.clone(), end: next_key, limit: 1, keys_only: true };
-    Ok(match (store.read(read).await?.first(), seen) {
+    Ok(match (store.read(Read::key_only(key.clone())).await?.first(), seen) {
         (Some(entry), Seen::At(revision)) => entry.revision > revision,
         (found, seen) => Seen::of(found) != seen,
     })

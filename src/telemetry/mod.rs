@@ -8,7 +8,11 @@ mod propagation;
 use std::time::Duration;
 
 use opentelemetry::{KeyValue, global, trace::TracerProvider};
-use opentelemetry_sdk::{Resource, metrics::SdkMeterProvider, trace::SdkTracerProvider};
+use opentelemetry_sdk::{
+    Resource,
+    metrics::{Instrument, SdkMeterProvider, Stream},
+    trace::SdkTracerProvider,
+};
 use tokio::{net::TcpListener, sync::watch};
 use tracing::{Metadata, Subscriber, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
@@ -19,6 +23,10 @@ pub use semel_client::internal::inject_trace;
 /// Bucket bounds, in seconds, for a histogram of latencies.
 pub const LATENCY_BUCKETS: [f64; 15] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
+
+/// The most series of a metric that is labelled by namespace. The SDK adds any more to one series
+/// labelled `otel_metric_overflow`, so the totals stay right.
+const MAX_SERIES: usize = 50_000;
 
 /// How long an exit waits for a collector to take the last spans.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
@@ -42,8 +50,10 @@ pub fn init(service_name: &'static str) -> anyhow::Result<Telemetry> {
         .with_registry(registry.clone())
         .scope_info_enabled(false)
         .build()?;
-    let mut meters =
-        SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(prometheus);
+    let mut meters = SdkMeterProvider::builder()
+        .with_resource(resource.clone())
+        .with_reader(prometheus)
+        .with_view(room_for_namespaces);
     if let Some(exporter) = otlp::metric_exporter()? {
         meters = meters.with_periodic_exporter(exporter);
     }
@@ -56,6 +66,12 @@ pub fn init(service_name: &'static str) -> anyhow::Result<Telemetry> {
     subscriber(logs::level()?, tracers.as_ref()).try_init()?;
 
     Ok(Telemetry { registry, meters, tracers })
+}
+
+/// The SDK's default of 2,000 series is too few for a policy with many namespaces.
+fn room_for_namespaces(instrument: &Instrument) -> Option<Stream> {
+    let is_by_namespace = matches!(instrument.name(), "semel.calls" | "semel.refusals");
+    is_by_namespace.then(|| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok())?
 }
 
 fn subscriber(level: LevelFilter, tracers: Option<&SdkTracerProvider>) -> impl Subscriber + use<> {

@@ -11,7 +11,7 @@ use tonic::{Code, Request, Status, metadata::AsciiMetadataValue, transport::Chan
 
 use super::{
     pace::Pace,
-    report::{Kind, Report},
+    report::{Cause, Kind, Report},
     sample::Samples,
 };
 use crate::proto::{
@@ -45,7 +45,7 @@ struct Operation {
 }
 
 /// How an operation ended, short of a wrong answer.
-type Ending = Result<Kind, Code>;
+type Ending = Result<Kind, Cause>;
 
 impl Caller {
     pub fn new(samples: Arc<Samples>, channel: Channel, replica: usize) -> anyhow::Result<Self> {
@@ -87,8 +87,7 @@ impl Caller {
 
     async fn admit(&mut self) -> Ending {
         let request = self.request(self.samples.admit(self.samples.new_number()));
-        let admitted =
-            self.ledger.admit(request).await.map_err(|status| status.code())?.get_ref().admitted;
+        let admitted = self.ledger.admit(request).await?.get_ref().admitted;
         Ok(if admitted { Kind::Admit } else { Kind::Refused })
     }
 
@@ -117,14 +116,14 @@ impl Caller {
                 }
                 Ok(Answer::Reserve(answer)) => endings.push(Ok(self.check(operation, &answer)?)),
                 Ok(_) => bail!("wrong answer: a Reserve in a Batch got another call's result"),
-                Err(code) => endings.push(Err(code)),
+                Err(cause) => endings.push(Err(cause)),
             }
         }
 
         let sent = Instant::now();
         for (number, answer) in numbers.into_iter().zip(self.send(commits).await) {
             ensure!(
-                answer != Err(Code::FailedPrecondition),
+                !matches!(answer, Err(Cause { code: Code::FailedPrecondition, .. })),
                 "wrong answer: a holder could not Commit"
             );
             if answer.is_ok() {
@@ -172,7 +171,7 @@ impl Caller {
         }
     }
 
-    async fn send(&mut self, mut calls: Vec<Call>) -> Vec<Result<Answer, Code>> {
+    async fn send(&mut self, mut calls: Vec<Call>) -> Vec<Result<Answer, Cause>> {
         let count = calls.len();
         let answers = match calls.pop_if(|_| self.samples.args.batch.is_none()) {
             _ if count == 0 => Ok(Vec::new()),
@@ -186,16 +185,16 @@ impl Caller {
             }
             _ => self.send_batch(calls).await,
         };
-        answers.unwrap_or_else(|status| vec![Err(status.code()); count])
+        answers.unwrap_or_else(|status| vec![Err(status.into()); count])
     }
 
-    async fn send_batch(&mut self, calls: Vec<Call>) -> Result<Vec<Result<Answer, Code>>, Status> {
+    async fn send_batch(&mut self, calls: Vec<Call>) -> Result<Vec<Result<Answer, Cause>>, Status> {
         let items =
             calls.into_iter().map(|call| batch_request::Item { call: Some(call) }).collect();
         let answer = self.ledger.batch(self.request(proto::BatchRequest { items })).await?;
         let results = answer.into_inner().items.into_iter().map(|item| match item.result {
-            Some(Answer::Failure(failure)) => Err(failure.code.into()),
-            result => result.ok_or(Code::Unknown),
+            Some(Answer::Failure(failure)) => Err(failure.into()),
+            result => result.ok_or(Cause { code: Code::Unknown, is_overload: false }),
         });
         Ok(results.collect())
     }

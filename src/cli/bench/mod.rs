@@ -21,12 +21,12 @@ use self::{
     report::{Kind, Report},
     sample::Samples,
 };
-use super::{connection::Connection, output::Format};
+use super::{connection::Connection, duration, output::Format};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-An operation is a Reserve and Commit of a new key, a replay, or an Admit. Every answer is checked, \
-and a wrong one exits with 1. The records stay for the namespace's retention, so give the load a \
+An operation is a Reserve and Commit of a new key, a replay, or an Admit. Every answer is checked. \
+A wrong answer or a failed operation exits with 1, except for OVERLOADED under --rate. The records stay for the namespace's retention, so give the load a \
 namespace of its own.")]
 pub struct Args {
     /// The namespace to load
@@ -34,7 +34,7 @@ pub struct Args {
     namespace: String,
 
     /// How long to run
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "10s", value_parser = duration::parse)]
     duration: Duration,
 
     /// Stop sooner, after this many operations
@@ -132,6 +132,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let summary = report.summary(pace.elapsed(), pace.missed());
     args.format.print(summary.json(), summary.table())?;
+    // A fixed rate may be more than the ledger can serve, and is how one asks for an overload.
+    let excused = if args.rate.is_some() { summary.overloaded() } else { 0 };
+    let failed = summary.failed() - excused;
+    ensure!(failed == 0, "{failed} operations failed");
     ensure!(Kind::ALL.iter().any(|kind| summary.count(*kind) > 0), "no operation succeeded");
     Ok(())
 }

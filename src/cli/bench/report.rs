@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use hdrhistogram::Histogram;
 use serde_json::{Value, json};
-use tonic::Code;
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
 
-use crate::cli::output;
+use crate::{cli::output, proto};
 
 const PERCENTILES: [(&str, f64); 5] =
     [("p50", 50.), ("p90", 90.), ("p99", 99.), ("p99.9", 99.9), ("max", 100.)];
@@ -27,6 +28,27 @@ impl Kind {
     }
 }
 
+/// Why an operation failed.
+#[derive(Clone, Copy)]
+pub struct Cause {
+    pub code: Code,
+    pub is_overload: bool,
+}
+
+impl From<Status> for Cause {
+    fn from(status: Status) -> Self {
+        let info = status.get_details_error_info();
+        Self { code: status.code(), is_overload: info.is_some_and(|it| it.reason == "OVERLOADED") }
+    }
+}
+
+impl From<proto::Failure> for Cause {
+    fn from(failure: proto::Failure) -> Self {
+        let is_overload = failure.reason() == proto::ErrorReason::Overloaded;
+        Self { code: failure.code.into(), is_overload }
+    }
+}
+
 pub struct Report(Mutex<Counts>);
 
 #[derive(Clone)]
@@ -36,6 +58,8 @@ struct Counts {
     by_replica: Vec<u64>,
     /// By gRPC status.
     failed: BTreeMap<String, u64>,
+    /// How many of the failed got OVERLOADED.
+    overloaded: u64,
 }
 
 pub struct Summary {
@@ -51,10 +75,11 @@ impl Report {
             latencies,
             by_replica: vec![0; replicas],
             failed: BTreeMap::new(),
+            overloaded: 0,
         }))
     }
 
-    pub fn add(&self, replica: usize, endings: &[Result<Kind, Code>], latency: Duration) {
+    pub fn add(&self, replica: usize, endings: &[Result<Kind, Cause>], latency: Duration) {
         let mut counts = self.0.lock().expect("never poisoned");
         for ending in endings {
             match ending {
@@ -62,7 +87,10 @@ impl Report {
                     counts.latencies[*kind as usize] += latency.as_micros() as u64;
                     counts.by_replica[replica] += 1;
                 }
-                Err(code) => *counts.failed.entry(format!("{code:?}")).or_default() += 1,
+                Err(Cause { code, is_overload }) => {
+                    *counts.failed.entry(format!("{code:?}")).or_default() += 1;
+                    counts.overloaded += u64::from(*is_overload);
+                }
             }
         }
     }
@@ -85,6 +113,14 @@ impl Report {
 impl Summary {
     pub fn count(&self, kind: Kind) -> u64 {
         self.counts.latencies[kind as usize].len()
+    }
+
+    pub fn failed(&self) -> u64 {
+        self.counts.failed.values().sum()
+    }
+
+    pub fn overloaded(&self) -> u64 {
+        self.counts.overloaded
     }
 
     fn kinds(&self) -> impl Iterator<Item = Kind> {

@@ -21,6 +21,7 @@ pub fn of(metadata: &MetadataMap) -> Context {
         deadline: timeout
             .map(|timeout| Instant::now() + timeout - (timeout / 10).min(TIME_TO_ANSWER)),
         trace: own_trace().or_else(|| parse_traceparent(text("traceparent")?)).unwrap_or_default(),
+        namespace: None,
     }
 }
 

@@ -53,7 +53,7 @@ impl Ledger for Api {
         let authorised = items.into_iter().map(|item| match item.call {
             Some(call) => {
                 let (namespace, allowed) = authorise(&caller, &call);
-                ((method(&call), namespace), allowed.map(|()| call))
+                ((method(&call), namespace), allowed.map(|()| (namespace, call)))
             }
             None => (("Batch", None), Err(Error::bad("items.call", "is required"))),
         });

@@ -43,7 +43,7 @@ impl Api {
         let request = request.into_inner();
         let (namespace, allowed) = authorise(&caller, &request);
         let result = match allowed {
-            Ok(()) => call(&self.engine, request, &context).await,
+            Ok(()) => call(&self.engine, request, &Context { namespace, ..context }).await,
             Err(error) => Err(error),
         };
         self.observer.call(method, namespace, &result);

@@ -25,6 +25,7 @@ const DUE: &[u8] = b"d";
 pub const RECORDS: Bytes = Bytes::from_static(RECORD);
 pub const DUES: Bytes = Bytes::from_static(DUE);
 pub const TURNS: Bytes = Bytes::from_static(b"t");
+pub const LOADS: Bytes = Bytes::from_static(b"p");
 pub const TICKS: Bytes = Bytes::from_static(b"k");
 
 /// The first `N` bytes of the SHA-256 of length-prefixed parts.
@@ -103,7 +104,7 @@ impl Family {
 }
 
 /// Where one record is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub family: Family,
     endpoint: [u8; 8],
@@ -250,6 +251,16 @@ impl Subject {
 /// Counters are the only keys that replicas compete for without end.
 pub fn is_counter(key: &[u8]) -> bool {
     key.starts_with(COUNTER)
+}
+
+/// `None` unless this is the key of a large response.
+pub fn namespace_of_response(key: &[u8]) -> Option<NamespaceId> {
+    key.strip_prefix(RESPONSE)?.first_chunk().copied().map(NamespaceId)
+}
+
+/// Where a replica says how much space the work that it has granted may need.
+pub fn load(replica: [u8; 8]) -> Bytes {
+    join(&[&LOADS, &replica])
 }
 
 /// The key that exists for as long as a hold's lease does.

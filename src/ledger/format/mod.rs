@@ -2,4 +2,5 @@
 
 pub mod codec;
 pub mod keys;
+pub mod sizes;
 pub mod stored;

@@ -184,6 +184,24 @@ pub struct Counter {
     /// No claim expires before this.
     #[prost(uint64, optional, tag = "4")]
     pub next_expiry: Option<u64>,
+    #[prost(message, optional, tag = "5")]
+    pub lapsed: Option<Lapsed>,
+}
+
+/// The first of a counter's claims, which have expired and are not deleted yet.
+#[derive(Clone, PartialEq, Message)]
+pub struct Lapsed {
+    /// How many keys of the index by expiry are no later than `through`.
+    #[prost(uint64, tag = "1")]
+    pub claims: u64,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub through: Bytes,
+    /// No later claim expires before this.
+    #[prost(uint64, optional, tag = "3")]
+    pub next_expiry: Option<u64>,
+    /// How many were counted since the counting last reached a live claim.
+    #[prost(uint64, tag = "4")]
+    pub run: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

@@ -4,9 +4,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::{
     ledger::{
-        Draft, Error, Millis, Stop, counter,
+        Decision, Draft, Error, Millis, Stop, counter,
         format::{
             codec::DAMAGED,
             keys::{Subject, hash},
@@ -16,10 +18,13 @@ use crate::{
     },
     policy::{Namespace, Quota},
     proto,
+    store::Read,
 };
 
 /// Two deletions each, within one step's width.
 const REAPED_AT_ONCE: usize = 48;
+/// A call deletes up to this many expired claims itself. More are counted, and deleted later.
+const REAPED_BY_A_CALL: u64 = 512;
 
 /// A quota, and whose share of it is meant.
 #[derive(Clone)]
@@ -45,14 +50,43 @@ impl Share {
         Ok(Self { quota: quota.clone(), subject: Subject::of(&namespace.name, name, values) })
     }
 
-    /// The counter, once the claims that had expired when the call arrived are gone.
+    /// The counter, once the claims that had expired when the call arrived no longer count.
     pub fn read(&self, draft: &mut Draft) -> Result<Holdings, Stop> {
         let mut holdings = Holdings::read(draft, self.subject)?;
-        if holdings.counter.next_expiry.is_some_and(|expiry| expiry <= draft.moment.arrived) {
-            holdings.reap(draft)?;
+        let stored::Counter { lapsed, next_expiry, .. } = &holdings.counter;
+        let next_expiry = lapsed.as_ref().map_or(*next_expiry, |lapsed| lapsed.next_expiry);
+        if next_expiry.is_some_and(|expiry| expiry <= draft.moment.arrived) {
+            holdings.catch_up(draft)?;
+            holdings.save(draft)?;
             return Err(Stop::Again);
         }
+        if lapsed.is_some() {
+            draft.surroundings.reap_later(self.subject);
+        }
         Ok(holdings)
+    }
+}
+
+/// Deletes some of the claims that a call has counted as expired.
+#[derive(Clone, Copy)]
+pub struct Reap(pub Subject);
+
+impl Decision for Reap {
+    /// Whether more are left.
+    type Answer = bool;
+
+    fn roots(&self) -> Vec<Bytes> {
+        vec![self.0.counter()]
+    }
+
+    fn decide(&self, draft: &mut Draft) -> Result<bool, Stop> {
+        let mut holdings = Holdings::read(draft, self.0)?;
+        if holdings.counter.lapsed.is_some() {
+            let earliest = holdings.earliest(draft)?;
+            holdings.reap(draft, &earliest);
+            holdings.save(draft)?;
+        }
+        Ok(holdings.counter.lapsed.is_some())
     }
 }
 
@@ -88,7 +122,10 @@ impl Holdings {
         claim: &proto::Claim,
         taker: Taker,
     ) -> Result<proto::Claim, Error> {
-        let held = self.held(draft, &claim.resource)?;
+        let mut held = self.held(draft, &claim.resource)?;
+        if let Some(expired) = held.take_if(|held| self.has_lapsed(held)) {
+            self.replace(draft, Some(expired), None);
+        }
         let mut taken = stored::Claim {
             resource: claim.resource.clone(),
             expire_time: claim.expire_time,
@@ -115,17 +152,28 @@ impl Holdings {
     }
 
     pub fn is_over(&self, quota: &Quota) -> bool {
-        self.took_new && self.counter.claims > self.counter.max.unwrap_or(quota.max)
+        self.took_new && self.used() > self.counter.max.unwrap_or(quota.max)
     }
 
     pub fn usage(&self, quota: &Quota) -> proto::Usage {
-        let (max, used) = (self.counter.max.unwrap_or(quota.max), self.counter.claims);
+        let (max, used) = (self.counter.max.unwrap_or(quota.max), self.used());
         let remaining = max.saturating_sub(used);
         proto::Usage { rule: quota.name.clone(), max, used, remaining, ..Default::default() }
     }
 
     pub fn save(&self, draft: &mut Draft) -> Result<(), Stop> {
         if self.changed { counter::save(draft, self.subject, &self.counter) } else { Ok(()) }
+    }
+
+    fn used(&self) -> u64 {
+        let lapsed = self.counter.lapsed.as_ref().map_or(0, |lapsed| lapsed.claims);
+        self.counter.claims.saturating_sub(lapsed)
+    }
+
+    fn has_lapsed(&self, claim: &stored::Claim) -> bool {
+        self.counter.lapsed.as_ref().zip(expiry(claim)).is_some_and(|(lapsed, expiry)| {
+            lapsed.covers(&self.subject.expiry(expiry, hash([&claim.resource])))
+        })
     }
 
     fn held(&self, draft: &mut Draft, resource: &str) -> Result<Option<stored::Claim>, Error> {
@@ -150,7 +198,9 @@ impl Holdings {
             self.counter.claims = self.counter.claims.saturating_add(1);
             draft.put(self.subject.claim(resource), &new, None);
             if let Some(expiry) = expiry(&new) {
-                draft.put(self.subject.expiry(expiry, resource), &(), None);
+                let index_key = self.subject.expiry(expiry, resource);
+                self.counter.lapsed.iter_mut().for_each(|it| it.added(&index_key, expiry));
+                draft.put(index_key, &(), None);
                 let next = self.counter.next_expiry.map_or(expiry, |next| next.min(expiry));
                 self.counter.next_expiry = Some(next);
             }
@@ -161,22 +211,48 @@ impl Holdings {
         self.counter.claims = self.counter.claims.saturating_sub(1);
         draft.delete(self.subject.claim(resource));
         if let Some(expiry) = expiry {
-            draft.delete(self.subject.expiry(expiry, resource));
+            let index_key = self.subject.expiry(expiry, resource);
+            self.counter.lapsed.iter_mut().for_each(|lapsed| lapsed.removed(&index_key));
+            self.counter.lapsed.take_if(|lapsed| lapsed.claims == 0);
+            draft.delete(index_key);
         }
     }
 
-    fn reap(&mut self, draft: &mut Draft) -> Result<(), Stop> {
-        let earliest = draft.page(self.subject.expiries(), REAPED_AT_ONCE + 1)?;
+    /// Takes one step towards no longer counting the claims that have expired.
+    fn catch_up(&mut self, draft: &mut Draft) -> Result<(), Stop> {
+        if self.counter.lapsed.is_none() {
+            let earliest = self.earliest(draft)?;
+            let are_few = earliest.get(REAPED_AT_ONCE).is_none_or(|it| it.0 > draft.moment.arrived);
+            if are_few || self.counter.claims <= REAPED_BY_A_CALL {
+                self.reap(draft, &earliest);
+                return Ok(());
+            }
+        }
+        self.changed = true;
+        self.counter.lapsed.get_or_insert_default().count_more(draft, self.subject)
+    }
+
+    /// The expiries and resources of one more claim than a step can delete.
+    fn earliest(&self, draft: &mut Draft) -> Result<Vec<(Millis, [u8; 16])>, Stop> {
+        let index = self.subject.expiries();
+        let page = draft.page(&index, Read::prefix(index.clone(), REAPED_AT_ONCE + 1))?;
+        page.iter().map(|entry| Subject::split_expiry(&entry.key).ok_or(DAMAGED.into())).collect()
+    }
+
+    fn reap(&mut self, draft: &mut Draft, earliest: &[(Millis, [u8; 16])]) {
+        self.changed = true;
         self.counter.next_expiry = None;
-        for (reaped, entry) in earliest.iter().enumerate() {
-            let (expiry, resource) = Subject::split_expiry(&entry.key).ok_or(DAMAGED)?;
-            if expiry > draft.moment.arrived || reaped == REAPED_AT_ONCE {
+        for (reaped, &(expiry, resource)) in earliest.iter().enumerate() {
+            // Another replica, whose clock is ahead, may have counted it as expired already.
+            let index_key = self.subject.expiry(expiry, resource);
+            let is_counted = self.counter.lapsed.iter().any(|lapsed| lapsed.covers(&index_key));
+            if (expiry > draft.moment.arrived && !is_counted) || reaped == REAPED_AT_ONCE {
                 self.counter.next_expiry = Some(expiry);
-                break;
+                return;
             }
             self.remove(draft, Some(expiry), resource);
         }
-        counter::save(draft, self.subject, &self.counter)
+        self.counter.lapsed = None;
     }
 }
 

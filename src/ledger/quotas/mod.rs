@@ -2,8 +2,9 @@
 
 mod claims;
 mod holdings;
+mod lapsed;
 
 pub use self::{
     claims::{Claimed, Claims, ClaimsListing, UpdateClaims},
-    holdings::{Share, Taker, give_back_created},
+    holdings::{Reap, Share, Taker, give_back_created},
 };

@@ -88,7 +88,12 @@ impl Extend {
         request.checkpoint.iter().try_for_each(check::checkpoint)?;
         let policy_hold = namespaces.with_id(token.namespace()).map(|found| found.hold);
         let hold = check::hold(request.hold)?.or(policy_hold);
-        Ok(Self { token, hold, checkpoint: request.checkpoint })
+        // A slice would keep the whole request in memory, which `weight` does not count.
+        let checkpoint = request.checkpoint.map(|checkpoint| proto::Checkpoint {
+            data: Bytes::copy_from_slice(&checkpoint.data),
+            ..checkpoint
+        });
+        Ok(Self { token, hold, checkpoint })
     }
 }
 

@@ -59,13 +59,13 @@ impl Record {
     }
 
     /// All the records of one key, tombstones too.
-    pub fn family(draft: &mut Draft, family: Family) -> Result<Vec<Self>, Error> {
-        let entries = draft.list(family.prefix(), 2 * MAX_ENDPOINTS);
-        entries.iter().map(|entry| Self::decode(draft.keyring, entry)).collect()
+    pub fn family(draft: &mut Draft, family: Family) -> Result<Vec<Self>, Stop> {
+        let entries = draft.list(family.prefix(), 2 * MAX_ENDPOINTS)?;
+        entries.iter().map(|entry| Ok(Self::decode(draft.keyring, entry)?)).collect()
     }
 
     /// The record with this id, which may be a tombstone.
-    pub fn with_id(draft: &mut Draft, id: RecordId) -> Result<Self, Error> {
+    pub fn with_id(draft: &mut Draft, id: RecordId) -> Result<Self, Stop> {
         let mut family = Self::family(draft, id.family)?.into_iter();
         let record = family.find(|record| record.stored.serial == id.serial);
         Ok(record.ok_or(Error::NoRecord)?.pinned(draft))
@@ -157,6 +157,7 @@ impl Record {
         holds.retain(|hold| hold.millis > length);
         let lease = draft.hold(Duration::from_millis(length))?;
         holds.push(stored::HoldLease { lease: lease.0, millis: length });
+        draft.surroundings.expect_commit(self.address, Duration::from_millis(length));
 
         let end = draft.moment.now.saturating_add(length);
         self.stored.hold_expire_time = self.stored.hold_expire_time.max(end);
@@ -195,6 +196,7 @@ impl Record {
 
     pub fn abandon(&mut self, draft: &mut Draft, reason: &str) {
         reason.clone_into(&mut self.stored.release_reason);
+        draft.surroundings.expect_no_commit(self.address);
         self.stored.set_stage(Stage::Released);
         self.stored.holds.clear();
         self.stored.hold_expire_time = self.stored.hold_expire_time.min(draft.moment.now);

@@ -10,7 +10,8 @@ use proptest::{collection::vec, option, prelude::*, sample::Index};
 use super::{DAY, Ledger, START, seeded};
 use crate::{
     ledger::{
-        ClaimsListing, Commit, Keyring, Millis, Release, Reserve, Try, UpdateClaims, proto_time,
+        ClaimsListing, Commit, Keyring, Millis, Reap, Release, Reserve, Try, UpdateClaims,
+        keys::Subject, proto_time,
     },
     proto::{self, Claim},
     store::Read,
@@ -95,6 +96,33 @@ fn more_claims_than_fit_one_step_expire_at_once_and_leave_nothing() {
     ledger.now = START + DAY;
     assert_eq!(ledger.holdings(), (0, BTreeSet::new()));
     assert_eq!(ledger.entries.len(), 1, "only the counter is left");
+}
+
+#[test]
+fn thousands_of_claims_stop_counting_in_a_few_steps_and_are_deleted_later() {
+    let mut ledger = quota(3002);
+    ledger.take_many(3000, START + DAY);
+    let later = vec![claim(5000, Some(START + 2 * DAY)), claim(5001, None)];
+    assert!(ledger.update(later, vec![]));
+
+    ledger.now = START + DAY;
+    let before = ledger.revision;
+    assert_eq!(ledger.holdings(), (2, [5000, 5001].into()));
+    assert!(ledger.revision - before <= 3, "it took {} steps", ledger.revision - before);
+
+    // A claim that has expired and is still stored counts as new, and gives nothing back.
+    assert!(ledger.update(vec![claim(7, Some(START + 3 * DAY))], vec![claim(8, None)]));
+    assert_eq!(ledger.holdings(), (3, [7, 5000, 5001].into()));
+    ledger.now = START + 2 * DAY;
+    assert_eq!(ledger.holdings(), (2, [7, 5001].into()));
+
+    let reap = Reap(Subject::of("default", "seats", []));
+    while ledger.decide(reap).unwrap() {
+        assert_eq!(ledger.holdings().0, 2);
+    }
+    assert_eq!(ledger.entries.len(), 4, "the counter, two claims and one expiry are left");
+    ledger.now = START + 3 * DAY;
+    assert_eq!(ledger.holdings(), (1, [5001].into()));
 }
 
 #[derive(Clone, Debug)]

@@ -51,7 +51,7 @@ pub async fn a_put_on_an_ended_lease_applies_nothing(store: &dyn Store) {
     let guilty = writing([put("first", ""), put_on(ended, "second")]);
 
     assert_eq!(store.apply(&[innocent.clone(), guilty.clone()]).await, Err(Error::LeaseEnded));
-    assert!(store.passes(["innocent", "first", "second"].map(|name| absent(name))).await);
+    assert!(store.passes(["innocent", "first", "second"].map(absent)).await);
 
     // A put that its guard stops does no harm.
     let stopped = Step { guards: vec![unchanged("first", 1)], ..guilty };

@@ -141,7 +141,7 @@ pub async fn the_widest_and_longest_applies_pass(store: &dyn Store) {
             (0..width).map(move |n| format!("{length}/{step}/{n}"))
         };
         let creating = |step| Step {
-            guards: names(step).map(|name| absent(name)).collect(),
+            guards: names(step).map(absent).collect(),
             writes: names(step).map(|name| put(&name, &name)).collect(),
             reads: names(step).map(key).collect(),
         };

@@ -65,3 +65,50 @@ async fn only_so_many_duplicates_wait_and_their_holder_can_still_commit() {
     let replies: Vec<_> = replies.iter().flatten().collect();
     assert!(!replies.is_empty() && replies.iter().all(|it| replayed(it.get_ref()) == "paid"));
 }
+
+const TWO_NAMESPACES: &str = "[namespace.default]\nhold = '10m'\n[namespace.light]";
+
+#[tokio::test]
+async fn a_namespace_that_fills_its_queue_leaves_room_for_another() {
+    let semel = Cluster::start(Store::Etcd, 1, TWO_NAMESPACES).await;
+    let flood = async |batch: usize| {
+        let keys = (0..300).map(|item| heavy(&format!("{batch}-{item}")));
+        let calls = keys.chain([request(&batch.to_string()).namespace("light")]).map(Call::Reserve);
+        let mut answers = semel.batch(calls).await.unwrap();
+        assert!(!is_overloaded(&answers.pop().unwrap()), "the other namespace was refused");
+        answers.iter().any(is_overloaded)
+    };
+
+    semel.etcd().freeze(0);
+    let mut batches = 0..;
+    eventually("the queue is full", async || {
+        join_all(batches.by_ref().take(10).map(flood)).await.contains(&true)
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn thousands_of_duplicates_leave_room_for_new_keys_and_for_other_namespaces_waiters() {
+    let semel = Cluster::start(Store::Embedded, 1, TWO_NAMESPACES).await;
+    let light = request("k").namespace("light");
+    let tokens = [semel.acquire(&request("k")).await.token, semel.acquire(&light).await.token];
+    let wait = |request: ReserveRequest| {
+        let mut ledger = semel.ledger();
+        tokio::spawn(async move { ledger.reserve(request.wait_seconds(60)).await })
+    };
+    let mut waiters: FuturesUnordered<_> = (0..3000).map(|_| wait(request("k"))).collect();
+    while waiters.len() > 1200 {
+        waiters.next().await.unwrap().unwrap().expect_err("only a refusal ends a wait");
+    }
+
+    // These share the waiters' connection.
+    let light_waiter = wait(light);
+    semel.complete(&request("new"), response("paid")).await;
+    semel.commit(&tokens[1], response("light")).await.unwrap();
+    match light_waiter.await.unwrap() {
+        Ok(reply) => assert_eq!(replayed(reply.get_ref()), "light"),
+        // A stalled machine can time it out, but must not get it refused.
+        timed_out => assert_fails(timed_out, ErrorReason::StoreUnavailable),
+    }
+    semel.commit(&tokens[0], response("paid")).await.unwrap();
+}

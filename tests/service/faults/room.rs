@@ -57,6 +57,49 @@ async fn near_the_quota_only_new_keys_are_refused_until_there_is_room() {
 }
 
 #[tokio::test]
+async fn keys_are_granted_only_while_there_is_room_for_their_commits() {
+    const QUOTA: usize = 30_000_000;
+    let etcd = Etcd::start_with(1, &[&format!("--quota-backend-bytes={QUOTA}")]);
+    let mut semel = Cluster::without_replicas(Some(etcd), PLAIN);
+    for _ in 0..2 {
+        semel.add(semel.serve().flag("--etcd-quota-bytes", QUOTA.to_string())).await;
+    }
+
+    // Together these keys would need 50 MB, and none has committed to show that.
+    let mut granted = Vec::new();
+    for number in 0..100 {
+        match try_new_key(semel.replica(number)).await {
+            Ok(reply) => granted.push((number, reply.reservation.unwrap().token)),
+            refusal => {
+                assert_fails(refusal, ErrorReason::LedgerFull);
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+    assert!(granted.len() >= 10, "only {} were granted", granted.len());
+    for (number, token) in granted {
+        let response = response(noise(number as u64, 500_000));
+        semel.replica(number + 1).commit(&token, response).await.unwrap();
+    }
+    // Each replica must learn that the other took its Commits.
+    for replica in &semel.replicas {
+        eventually("new keys are accepted", async || try_new_key(replica).await.is_ok()).await;
+    }
+}
+
+#[tokio::test]
+async fn replays_and_conflicts_keep_no_room() {
+    let cluster = Cluster::without_replicas(Some(Etcd::start()), PLAIN);
+    let with_quota = |launch: Launch| launch.flag("--etcd-quota-bytes", "20000000");
+    let (semel, _) = in_use(cluster, with_quota).await;
+    for key in (0..40).map(|number| request(&number.to_string())) {
+        semel.complete(&key, response("paid")).await;
+        assert_eq!(semel.outcome(&key).await, Replayed);
+        assert_eq!(semel.outcome(&key.json("[]")).await, Conflict);
+    }
+}
+
+#[tokio::test]
 async fn under_etcds_alarm_free_replays_work_and_nothing_is_lost() {
     let etcd = Etcd::start_with(1, &[&format!("--quota-backend-bytes={QUOTA}")]);
     let (mut semel, token) = in_use(Cluster::without_replicas(Some(etcd), PLAIN), |it| it).await;

@@ -2,13 +2,16 @@
 
 mod access;
 mod admin;
+mod bench;
 mod collector;
 mod commands;
 mod doctor;
 mod encryption;
 pub mod fixtures;
 mod lifecycle;
+pub mod lists;
 mod overload;
+mod process;
 mod reload;
 mod telemetry;
 mod tls;

@@ -1,26 +1,28 @@
-//! Callers who send or read slowly fill only bounded memory, and Commits outlast Reserves.
+//! Callers who send or read slowly fill only bounded memory, and stop nobody else.
 
 use std::convert::Infallible;
 
 use bytes::Bytes;
-use futures_util::stream::{self, StreamExt};
+use futures_util::{
+    future::join_all,
+    stream::{self, FuturesUnordered, StreamExt},
+};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use semel::proto::{CommitRequest, ErrorReason, Outcome};
-use tokio::{net::TcpStream, task::JoinHandle};
-use tonic::{Status, body::Body};
+use tokio::net::TcpStream;
+use tonic::{Code, Status, body::Body};
 use tonic_types::StatusExt;
 
 use super::fixtures::{POLICY, is_serving, metric, serve};
-use crate::support::{BuildReserve, Replica, eventually, reason, request, response};
+use crate::support::{BuildReserve, Replica, reason, request, response};
 
 /// An HTTP/2 connection that takes a reply's headers and leaves the rest unread.
 struct SlowCaller {
     sender: http2::SendRequest<Body>,
-    connection: JoinHandle<hyper::Result<()>>,
 }
 
 impl SlowCaller {
@@ -29,12 +31,14 @@ impl SlowCaller {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         let (sender, connection) =
             builder.initial_stream_window_size(1024).handshake(io).await.unwrap();
-        Self { sender, connection: tokio::spawn(connection) }
+        tokio::spawn(connection);
+        Self { sender }
     }
 
-    /// Declares a Reserve of `length` bytes and sends `message`, a byte of its prefix at first.
-    fn reserve(
+    /// Announces a request of `length` bytes and sends `message`, a byte of its prefix at first.
+    fn call(
         &mut self,
+        method: &str,
         length: usize,
         message: &[u8],
     ) -> impl Future<Output = hyper::Result<http::Response<Incoming>>> + use<> {
@@ -42,30 +46,72 @@ impl SlowCaller {
         let frames = chunks.map(|chunk| Ok::<_, Infallible>(Frame::data(Bytes::from(chunk))));
         let frames = stream::iter(frames).chain(stream::pending());
         let frames = frames.take(if message.len() == length { 2 } else { 3 });
-        let request = http::Request::post("http://semel/semel.v1.Ledger/Reserve");
+        let request = http::Request::post(format!("http://semel/semel.v1.Ledger/{method}"));
         self.sender.send_request(request.body(Body::new(StreamBody::new(frames))).unwrap())
     }
 }
 
-#[tokio::test]
-async fn unfinished_requests_push_out_reserves_before_commits() {
-    let cluster = serve(POLICY, |launch| launch).await;
-    let token = cluster.acquire(&request("held").hold_seconds(600)).await.token;
-    let mut slow = SlowCaller::connect(&cluster).await;
-    let stalled: Vec<_> = (0..40).map(|_| slow.reserve(4 << 20, b"")).collect();
+/// Sends each call once, so that a refusal fails the test.
+async fn serves_small_and_large_calls(replica: &Replica) {
+    let large = request("large").body("text/plain", vec![0; 1_000_000]);
+    for request in [request("small"), large] {
+        let reply = replica.ledger().reserve(request).await.unwrap().into_inner();
+        let (token, response) = (reply.reservation.unwrap().token, response(vec![0; 1_000_000]));
+        let commit = CommitRequest { token, response: Some(response), ..Default::default() };
+        replica.ledger().commit(commit).await.unwrap();
+    }
+    assert!(is_serving(replica.channel()).await.unwrap());
+}
 
-    let is_refused = async || cluster.ledger().reserve(request("held")).await.is_err();
-    eventually("Reserves are refused", is_refused).await;
-    let refusal = cluster.ledger().reserve(request("new")).await.unwrap_err();
+fn status(reply: hyper::Result<http::Response<Incoming>>) -> Status {
+    Status::from_header_map(reply.unwrap().headers()).expect("the call fails")
+}
+
+#[tokio::test]
+async fn requests_that_announce_much_and_send_nothing_stop_nobody_and_time_out() {
+    let cluster = serve(POLICY, |launch| launch).await;
+    let mut stalled = Vec::new();
+    for _ in 0..40 {
+        stalled.push(SlowCaller::connect(&cluster).await.call("Commit", 4 << 20, b""));
+    }
+    serves_small_and_large_calls(&cluster).await;
+    for reply in join_all(stalled).await {
+        assert_eq!(status(reply).code(), Code::DeadlineExceeded);
+    }
+}
+
+#[tokio::test]
+async fn a_caller_who_stalls_just_before_the_end_fills_only_its_own_share() {
+    let cluster = serve(POLICY, |launch| launch).await;
+    let (mut slow, most) = (SlowCaller::connect(&cluster).await, vec![0; (4 << 20) - 1]);
+    let mut stalled = FuturesUnordered::new();
+    for method in ["Commit", "Reserve"] {
+        stalled.extend((0..15).map(|_| slow.call(method, 4 << 20, &most)));
+    }
+    let refusal = status(stalled.next().await.unwrap());
     assert_eq!(reason(&refusal), ErrorReason::Overloaded);
     assert!(refusal.get_details_retry_info().is_some());
-    let response = Some(response(vec![0; 1_000_000]));
-    cluster.ledger().commit(CommitRequest { token, response, ..Default::default() }).await.unwrap();
-    assert!(is_serving(cluster.channel()).await.unwrap());
+    serves_small_and_large_calls(&cluster).await;
+}
 
-    slow.connection.abort();
-    drop((slow, stalled));
-    assert_eq!(cluster.acquire(&request("new")).await.attempt, 1);
+#[tokio::test(flavor = "multi_thread")]
+async fn thousands_of_small_calls_at_once_do_not_end_their_connection() {
+    let cluster = serve(POLICY, |launch| launch).await;
+    cluster.complete(&request("k"), response("paid")).await;
+    // The calls pile up unread while the replica is stopped, as they do when it is busy.
+    cluster.process.signal(rustix::process::Signal::STOP);
+    let calls = (0..2000).map(|_| {
+        let mut ledger = cluster.ledger();
+        tokio::spawn(async move {
+            ledger.commit(CommitRequest { token: "x".into(), ..Default::default() }).await
+        })
+    });
+    let calls: Vec<_> = calls.collect();
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    cluster.process.signal(rustix::process::Signal::CONT);
+    for result in join_all(calls).await {
+        assert_eq!(reason(&result.unwrap().unwrap_err()), ErrorReason::BadRequest);
+    }
 }
 
 #[tokio::test]
@@ -76,7 +122,7 @@ async fn unread_replays_are_bounded_and_stop_no_other_call() {
         (SlowCaller::connect(&cluster).await, request("large").encode_to_vec());
     let mut unread = Vec::new();
     let refusal = loop {
-        let reply = slow.reserve(replay.len(), &replay).await.unwrap();
+        let reply = slow.call("Reserve", replay.len(), &replay).await.unwrap();
         match Status::from_header_map(reply.headers()) {
             Some(refusal) => break refusal,
             None => unread.push(reply),

@@ -154,14 +154,15 @@ impl Try {
 
     fn new_record(
         &self,
-        draft: &Draft,
+        draft: &mut Draft,
         keyed: &Keyed,
         claims: Vec<stored::RecordClaim>,
     ) -> Result<Record, Error> {
-        if draft.moment.nearly_full {
+        let (namespace, endpoint) = (&self.reserve.namespace, &keyed.endpoint);
+        let address = keyed.family.address(&endpoint.method, &endpoint.path);
+        if draft.moment.nearly_full || !draft.surroundings.has_room_for(address) {
             return Err(Error::LedgerFull);
         }
-        let (namespace, endpoint) = (&self.reserve.namespace, &keyed.endpoint);
         let stored = stored::Record {
             serial: keyed.serial,
             key: keyed.key.clone(),
@@ -178,7 +179,6 @@ impl Try {
             claims,
             ..Default::default()
         };
-        let address = keyed.family.address(&endpoint.method, &endpoint.path);
         Ok(Record { address, revision: None, lease: None, stored })
     }
 

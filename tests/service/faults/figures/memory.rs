@@ -1,4 +1,5 @@
-//! A replica's peak memory when it is offered ten times what it can serve. Needs Linux's `/proc`.
+//! A replica's peak memory under overload, and under the requests that cost most. Each
+//! measurement fails past its bound. They need Linux's `/proc`.
 
 use std::{
     collections::BTreeMap,
@@ -6,13 +7,20 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use batch_request::item::Call;
+use batch_response::item::Result as Answer;
 use bytes::Bytes;
 use ledger_client::LedgerClient;
 use tokio::{task::JoinSet, time::timeout};
 use tonic::transport::{Channel, Endpoint};
 use tonic_types::StatusExt;
 
-use crate::{ledger::vocabulary::*, support::noise};
+use crate::{ledger::vocabulary::*, operations::lists, support::noise};
+
+/// The chart gives a replica 512 MiB.
+const MEBIBYTES_UNDER_OVERLOAD: u64 = 450;
+const MEBIBYTES_TO_REFUSE_LISTS: u64 = 64;
+const MEBIBYTES_FOR_LARGE_RECORDS: u64 = 300;
 
 const CONNECTIONS: u64 = 16;
 const CALLERS_AT_CAPACITY: u64 = 32;
@@ -40,6 +48,46 @@ async fn peak_memory_under_overload() {
             load.answers.lock().unwrap()
         );
         semel.complete(&request("afterwards"), response("paid")).await;
+        assert!(peak_mebibytes(&semel) <= MEBIBYTES_UNDER_OVERLOAD);
+    }
+}
+
+#[tokio::test]
+#[ignore = "a measurement: make measure-faults"]
+async fn peak_memory_to_refuse_millions_of_entries() {
+    let semel = Cluster::start(Store::Embedded, 1, PLAIN).await;
+    for (method, field, message) in lists::swollen_requests() {
+        assert_bad_request(lists::send(&semel, method, message).await, field);
+    }
+    println!("\nRefusing 2 million entries in each list peaks at {} MiB", peak_mebibytes(&semel));
+    assert!(peak_mebibytes(&semel) <= MEBIBYTES_TO_REFUSE_LISTS);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "a measurement: make measure-faults"]
+async fn peak_memory_for_a_batch_on_the_largest_records() {
+    let on = |key: u64, path: u64| request(&key.to_string()).route(&format!("POST /{path}"));
+    for store in [Store::Etcd, Store::Embedded] {
+        let mut semel = Cluster::start(store, 1, PLAIN).await;
+        for key in 0..60 {
+            let save = async |path| {
+                let token = semel.acquire(&on(key, path)).await.token;
+                let checkpoint = Some(Checkpoint { step: 1, data: noise(path, 64 << 10).into() });
+                semel.extend(ExtendRequest { token, hold: None, checkpoint }).await.unwrap();
+            };
+            join_all((0..64).map(save)).await;
+        }
+        semel.replicas[0].restart().await;
+
+        let answers = semel.batch((0..60).map(|key| Call::Reserve(on(key, 0)))).await.unwrap();
+        let is_held =
+            |answer: &Answer| matches!(answer, Answer::Reserve(it) if it.outcome() == InProgress);
+        assert!(answers.iter().all(is_held));
+        println!(
+            "\n{store:?}: a Batch on 60 keys of 4 MiB each peaks at {} MiB",
+            peak_mebibytes(&semel)
+        );
+        assert!(peak_mebibytes(&semel) <= MEBIBYTES_FOR_LARGE_RECORDS);
     }
 }
 

@@ -1,4 +1,6 @@
 //! `make measure-faults`: prints the figures in `docs/internals/faults.md`. No figure fails it.
 
+mod claims;
+mod floods;
 mod memory;
 mod resuming;

@@ -1,0 +1,62 @@
+//! The memory for calls inside the engine. Each namespace has a share of it, so that a flood in
+//! one namespace leaves room for the others.
+
+use std::sync::Mutex;
+
+use foldhash::HashMap;
+
+use crate::{
+    ledger::{Error, NamespaceId},
+    memory::{Budget, Room},
+};
+
+const MIB: usize = 1 << 20;
+
+/// What any call is reckoned to cost, with its answer.
+pub const ITEM_BYTES: usize = 4 << 10;
+/// The same for a call that came alone, and so has a task and a stream of its own.
+pub const CALL_BYTES: usize = ITEM_BYTES + (8 << 10);
+
+/// What a call takes room for. Each purpose has a budget of its own.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// To start work, or only to read.
+    Starting,
+    /// To finish work that was granted, which would otherwise be abandoned.
+    Finishing,
+    /// To wait for another attempt's hold to end.
+    Waiting,
+}
+
+pub struct Budgets {
+    by_purpose: [Budget; 3],
+    shares: Mutex<HashMap<Option<NamespaceId>, [Budget; 3]>>,
+    /// Large responses and pages of listings, on their way out of the store.
+    pub reads: Budget,
+    /// What groups have read, until they are sent again or end.
+    pub snapshots: Budget,
+}
+
+impl Budgets {
+    pub fn new() -> Self {
+        Self {
+            by_purpose: [48 * MIB, 48 * MIB, 16 * MIB].map(Budget::new),
+            shares: Mutex::default(),
+            reads: Budget::new(32 * MIB),
+            snapshots: Budget::new(32 * MIB),
+        }
+    }
+
+    /// The namespace must be one from the policy, or callers could make shares without end.
+    pub fn take(
+        &self,
+        namespace: Option<NamespaceId>,
+        purpose: Purpose,
+        bytes: usize,
+    ) -> Result<Room, Error> {
+        let mut shares = self.shares.lock().expect("never poisoned");
+        let new_shares = || self.by_purpose.each_ref().map(Budget::share);
+        let shares = shares.entry(namespace).or_insert_with(new_shares);
+        shares[purpose as usize].take(bytes).ok_or(Error::Overloaded)
+    }
+}

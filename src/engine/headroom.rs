@@ -1,0 +1,217 @@
+//! Counts the space in the store that granted work may need for its Commits.
+//!
+//! A response's size is unknown until its Commit. To count every hold at `max_response_bytes` would
+//! refuse ordinary bursts on an empty store, so only [`WORST_CASES`] holds are counted so. Each of
+//! the others counts as the largest response that its namespace has committed lately.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::context::PATIENCE;
+use crate::{
+    ledger::{
+        NamespaceId,
+        keys::{self, Address},
+    },
+    store::Write,
+};
+
+const WORST_CASES: u64 = 256;
+/// What a hold counts for at least, which covers its record too.
+const LEAST_BYTES: u64 = 16 << 10;
+/// How long a large response is remembered.
+const LATELY: Duration = Duration::from_mins(10);
+
+/// Some holds, and the bytes that their Commits will need if they are like recent ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub holds: u64,
+    pub bytes: u64,
+}
+
+impl Load {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            holds: self.holds.saturating_add(other.holds),
+            bytes: self.bytes.saturating_add(other.bytes),
+        }
+    }
+
+    /// With the worst cases, where a response may have `max_bytes`.
+    pub fn need(self, max_bytes: u64) -> u64 {
+        self.bytes.saturating_add(self.holds.min(WORST_CASES) * max_bytes)
+    }
+}
+
+#[derive(Default)]
+pub struct Headroom {
+    /// `None` while the store has no known quota, and nothing is counted.
+    measure: Option<Measure>,
+    /// The records whose Commits this replica expects.
+    expected: HashMap<Address, Expected>,
+    namespaces: HashMap<NamespaceId, Usage>,
+    own: Load,
+    /// All that this replica has written, which a measure of the store may not include yet.
+    written: u64,
+    /// A key was refused since the last measure.
+    refused: bool,
+}
+
+/// What the store and the other replicas said, at most a moment ago.
+#[derive(Clone, Copy)]
+pub struct Measure {
+    /// The bytes that were left below `--full-at`.
+    pub free: u64,
+    pub others: Load,
+    /// [`Headroom::written`] before the store was asked.
+    pub written: u64,
+    /// This replica's load then.
+    pub own: Load,
+}
+
+struct Expected {
+    hold_end: Instant,
+    /// When it was decided, until the store has written the hold. A decision may rest on a wrong
+    /// guess, as the first one for every replay does.
+    unwritten_since: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Usage {
+    holds: u64,
+    /// The largest recent response, and when it was committed.
+    largest: Option<(u64, Instant)>,
+}
+
+impl Usage {
+    fn bytes_each(&self) -> u64 {
+        LEAST_BYTES + self.largest.map_or(0, |(bytes, _)| bytes)
+    }
+
+    fn load(&self) -> Load {
+        Load { holds: self.holds, bytes: self.holds * self.bytes_each() }
+    }
+}
+
+impl Headroom {
+    pub fn has_room_for(&mut self, record: Address, max_bytes: usize) -> bool {
+        let Some(Measure { free, others, written, own }) = self.measure else { return true };
+        if self.expected.contains_key(&record) || self.own.plus(others).holds == 0 {
+            return true;
+        }
+        let need = |load: Load| load.plus(others).need(max_bytes as u64);
+        // Other replicas are granting too. Until the next measure, each takes a quarter of the rest.
+        let allowed = free - free.saturating_sub(need(own)) / 4 * 3;
+
+        let usage = self.namespaces.entry(record.family.namespace()).or_default();
+        let needed = need(self.own.plus(Load { holds: 1, bytes: usage.bytes_each() }));
+        let needed = needed.saturating_add(self.written - written);
+        // One namespace must leave some room for the others.
+        let has_room = needed <= allowed && needed + usage.load().bytes / 8 <= free;
+        self.refused |= !has_room;
+        has_room
+    }
+
+    pub fn expect(&mut self, record: Address, now: Instant, hold: Duration) {
+        if self.measure.is_none() {
+            return;
+        }
+        match self.expected.get_mut(&record) {
+            Some(known) => known.hold_end = known.hold_end.max(now + hold),
+            None => {
+                self.expected
+                    .insert(record, Expected { hold_end: now + hold, unwritten_since: Some(now) });
+                self.change(record.family.namespace(), |usage| usage.holds += 1);
+            }
+        }
+    }
+
+    pub fn forget(&mut self, record: Address) {
+        if self.expected.remove(&record).is_some() {
+            self.change(record.family.namespace(), |usage| usage.holds -= 1);
+        }
+    }
+
+    /// Learns from a step that was written.
+    pub fn wrote(&mut self, writes: &[Write], now: Instant) {
+        if self.measure.is_none() {
+            return;
+        }
+        for write in writes {
+            let Write::Put { key, value, lease } = write else { continue };
+            let bytes = value.len() as u64;
+            self.written += key.len() as u64 + bytes;
+            if let Some(namespace) = keys::namespace_of_response(key) {
+                self.change(namespace, |usage| {
+                    if usage.largest.is_none_or(|(largest, _)| bytes >= largest) {
+                        usage.largest = Some((bytes, now));
+                    }
+                });
+            } else if let Ok(record) = Address::of_key(key) {
+                // A record gets a lease when it is committed or freed.
+                if lease.is_some() {
+                    self.forget(record);
+                } else if let Some(expected) = self.expected.get_mut(&record) {
+                    expected.unwritten_since = None;
+                }
+            }
+        }
+    }
+
+    /// Learns from a step whose guards failed.
+    pub fn did_not_write(&mut self, writes: &[Write]) {
+        for write in writes {
+            if let Write::Put { key, .. } = write
+                && let Ok(record) = Address::of_key(key)
+                && self.expected.get(&record).is_some_and(|it| it.unwritten_since.is_some())
+            {
+                self.forget(record);
+            }
+        }
+    }
+
+    /// Forgets the holds that have ended, and the large responses of long ago.
+    pub fn age(&mut self, now: Instant) {
+        let ended = self.expected.iter().filter(|(_, expected)| {
+            let has_failed = expected.unwritten_since.is_some_and(|since| now > since + PATIENCE);
+            has_failed || now > expected.hold_end
+        });
+        for record in ended.map(|(record, _)| *record).collect::<Vec<_>>() {
+            self.forget(record);
+        }
+        self.namespaces.retain(|_, usage| {
+            usage.largest.take_if(|(_, committed)| now > *committed + LATELY);
+            usage.holds > 0 || usage.largest.is_some()
+        });
+        self.own = self.namespaces.values().map(Usage::load).fold(Load::default(), Load::plus);
+    }
+
+    /// Returns whether a key was refused under the measure before.
+    pub fn measured(&mut self, measure: Option<Measure>) -> bool {
+        self.measure = measure;
+        std::mem::take(&mut self.refused)
+    }
+
+    pub fn own(&self) -> Load {
+        self.own
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    pub fn expected(&self) -> Vec<Address> {
+        self.expected.keys().copied().collect()
+    }
+
+    fn change(&mut self, namespace: NamespaceId, change: impl FnOnce(&mut Usage)) {
+        let usage = self.namespaces.entry(namespace).or_default();
+        let before = usage.load();
+        change(usage);
+        let rest =
+            Load { holds: self.own.holds - before.holds, bytes: self.own.bytes - before.bytes };
+        self.own = rest.plus(usage.load());
+    }
+}

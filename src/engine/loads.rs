@@ -1,0 +1,89 @@
+//! Keeps the headroom's count true across replicas. All of this costs the store something, so it is
+//! done only while a replica's holds may need a real part of the free space.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use tokio::time::Instant;
+
+use super::{headroom::Load, shared::Shared};
+use crate::{
+    ledger::keys,
+    store::{self, Entry, MAX_STEP_WIDTH, Read, Step, StepResult, Write},
+};
+
+const MAX_REPLICAS: usize = 1024;
+/// How long a published load outlives its replica.
+const LOAD_SECONDS: u64 = 5;
+const RECORDS_AT_ONCE: usize = 8 * MAX_STEP_WIDTH;
+
+pub struct Loads {
+    key: Bytes,
+    is_published: bool,
+    next_check: Instant,
+}
+
+impl Loads {
+    pub fn new() -> Self {
+        Self { key: keys::load(rand::random()), is_published: false, next_check: Instant::now() }
+    }
+
+    pub async fn of_others(&self, shared: &Shared) -> Result<Load, store::Error> {
+        let entries = shared.store.read(Read::prefix(keys::LOADS, MAX_REPLICAS)).await?;
+        let others = entries.into_iter().filter(|entry| entry.key != self.key);
+        Ok(others.filter_map(decode).fold(Load::default(), Load::plus))
+    }
+
+    /// Tells the other replicas of this one's load, or with `None` that it is too small to matter.
+    pub async fn publish(
+        &mut self,
+        shared: &Shared,
+        load: Option<Load>,
+    ) -> Result<(), store::Error> {
+        let key = self.key.clone();
+        let write = match load {
+            Some(Load { holds, bytes }) => Write::Put {
+                key,
+                value: [holds.to_be_bytes(), bytes.to_be_bytes()].concat().into(),
+                lease: Some(shared.store.grant(LOAD_SECONDS).await?),
+            },
+            None if self.is_published => Write::Delete { key },
+            None => return Ok(()),
+        };
+        self.is_published = load.is_some();
+        shared.store.apply(&[Step { writes: vec![write], ..Step::default() }]).await.map(drop)
+    }
+
+    /// Stops expecting the Commits that went through other replicas.
+    pub async fn forget_committed(&mut self, shared: &Shared) -> Result<(), store::Error> {
+        let began = Instant::now();
+        if began < self.next_check {
+            return Ok(());
+        }
+        let expected = shared.headroom().expected();
+        for records in expected.chunks(RECORDS_AT_ONCE) {
+            let steps = records.chunks(MAX_STEP_WIDTH).map(|records| Step {
+                reads: records.iter().map(|record| Read::key_only(record.key())).collect(),
+                ..Step::default()
+            });
+            let results = shared.store.apply(&steps.collect::<Vec<_>>()).await?;
+            let found = results.into_iter().flat_map(|result| match result {
+                StepResult::Read(found) => found,
+                StepResult::Written(_) => unreachable!("a step without writes reads"),
+            });
+            let mut headroom = shared.headroom();
+            for (record, found) in records.iter().zip(found) {
+                if found.iter().any(|entry| entry.lease.is_some()) {
+                    headroom.forget(*record);
+                }
+            }
+        }
+        // If the holds are all real, checking them again and again must not keep the store busy.
+        self.next_check = Instant::now() + (4 * began.elapsed()).min(Duration::from_secs(5));
+        Ok(())
+    }
+}
+
+fn decode(Entry { mut value, .. }: Entry) -> Option<Load> {
+    Some(Load { holds: value.try_get_u64().ok()?, bytes: value.try_get_u64().ok()? })
+}

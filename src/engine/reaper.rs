@@ -1,0 +1,18 @@
+//! Deletes expired claims that were too many for the call that found them.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::{context::Context, shared::Shared};
+use crate::ledger::Reap;
+
+/// A request that is dropped, or that fails, is made again by the subject's next call.
+pub const MAX_REQUESTS: usize = 256;
+
+pub async fn run(shared: Arc<Shared>, mut requests: mpsc::Receiver<Reap>) {
+    while let Some(reap) = requests.recv().await {
+        // Each step queues anew, so the subject's own calls wait for one step at most.
+        while let Ok((true, _)) = shared.decide(reap, &Context::default()).await {}
+    }
+}

@@ -1,0 +1,26 @@
+//! `semel bench` and its exit code.
+
+use super::fixtures::Run;
+use crate::ledger::vocabulary::*;
+
+fn bench(semel: &Replica) -> Launch {
+    Launch::new("bench").flag("--ledger", format!("http://{}", semel.address))
+}
+
+#[tokio::test]
+async fn a_clean_run_exits_with_0() {
+    let semel = Cluster::start(Store::Embedded, 1, PLAIN).await;
+    let run =
+        Run::of(bench(&semel).flag("--operations", "50").flag("--clients", "2").arg("--json"));
+    assert_eq!(run.await.json()["operations"]["new"]["count"], 50);
+}
+
+#[tokio::test]
+async fn failed_operations_are_reported_and_exit_with_1() {
+    let policy = "[namespace.default.limit.calls]\nmax = 1000\nwindow = '1h'\nper = ['user']";
+    let semel = Cluster::start(Store::Embedded, 1, policy).await;
+    // Every Reserve lacks the attribute that the limit needs.
+    let run = Run::of(bench(&semel).flag("--operations", "5").flag("--rate", "100")).await;
+    assert!(run.stdout.contains("5 failed with InvalidArgument"), "{run:?}");
+    assert_eq!((run.code, run.stderr.trim()), (1, "error: 5 operations failed"));
+}
