@@ -2,12 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    history::Fault,
-    replica::Replica,
-    scenario::SECOND,
-    world::{World, sleep},
-};
+use super::{fleet, history::Fault, scenario::SECOND, time::sleep, world::World};
 
 /// Ends with the faults, and with every clock right.
 pub async fn run(world: &Arc<World>) {
@@ -20,7 +15,7 @@ pub async fn run(world: &Arc<World>) {
         match dice.below(8) {
             0 | 1 if scenario.crashes => {
                 world.note(Fault::Crash { replica });
-                Replica::crash(world, replica);
+                fleet::crash(world, replica);
             }
             2 if scenario.outages && world.state().replicas[replica].cut_off_until < now => {
                 world.note(Fault::Outage { replica, during: now..until });

@@ -7,7 +7,8 @@ use tokio::time::timeout;
 use super::{
     history::{Ask, Attempt, Call, Reply, Request},
     scenario::{DAY, RESOURCES, SECOND},
-    world::{World, sleep},
+    time::sleep,
+    world::World,
 };
 
 /// How long a key is in fashion before a new one takes its place.

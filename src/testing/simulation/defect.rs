@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::world::{World, sleep};
+use super::time::sleep;
 use crate::{
     ledger::{Millis, keys},
     store::{Error, Guard, Seen, Step, StepResult, Write},
+    testing::memory_store::MemoryStore,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,19 +34,23 @@ impl Defect {
         }
     }
 
-    pub fn apply(self, world: &Arc<World>, mut steps: Vec<Step>) -> Result<Vec<StepResult>, Error> {
+    pub fn apply(
+        self,
+        store: &Arc<MemoryStore>,
+        mut steps: Vec<Step>,
+    ) -> Result<Vec<StepResult>, Error> {
         for (index, step) in steps.iter_mut().enumerate() {
             step.guards.retain(|guard| !self.ignores(guard));
             if self == Self::EarlyAcknowledgement && step.writes.iter().any(retains_a_record) {
-                let (world, postponed) = (world.clone(), step.clone());
+                let (store, postponed) = (store.clone(), step.clone());
                 tokio::spawn(async move {
                     sleep(200).await;
-                    world.store.apply_now(&[postponed])
+                    store.apply_now(&[postponed])
                 });
                 step.writes = vec![Write::Delete { key: Bytes::from(format!("nothing {index}")) }];
             }
         }
-        world.store.apply_now(&steps)
+        store.apply_now(&steps)
     }
 
     fn ignores(self, guard: &Guard) -> bool {

@@ -5,11 +5,7 @@ use std::{mem, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{
-    history::Fault,
-    scenario::SECOND,
-    world::{World, sleep},
-};
+use super::{history::Fault, scenario::SECOND, time::sleep, world::World};
 use crate::{
     ledger::{Millis, keys},
     store::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, Write},
@@ -142,7 +138,7 @@ impl Store for Link {
                 return Err(Error::Full);
             }
             match world.defect {
-                Some(defect) => defect.apply(world, steps.clone()),
+                Some(defect) => defect.apply(&world.store, steps.clone()),
                 None => world.store.apply_now(&steps),
             }
         })

@@ -7,14 +7,16 @@
 mod chaos;
 mod clients;
 mod defect;
+mod dice;
+mod fleet;
 mod history;
 mod link;
 mod model;
 mod recovery;
 mod regressions;
-mod replica;
 mod scenario;
 mod tests;
+mod time;
 mod wire;
 mod world;
 
@@ -24,10 +26,10 @@ use futures_util::future::{join, join_all};
 
 use self::{
     defect::Defect,
+    dice::Dice,
     history::History,
     model::{Promise, Violation},
     scenario::Scenario,
-    world::{Dice, World},
 };
 
 struct Run {
@@ -42,7 +44,7 @@ fn run(seed: u64, defect: Option<Defect>) -> Run {
     let runtime = builder.enable_time().start_paused(true).build().unwrap();
     let (world, recovery) = runtime.block_on(async {
         let dice = Dice::new(seed);
-        let world = World::new(Scenario::draw(&dice), dice, defect);
+        let world = fleet::launch(Scenario::draw(&dice), dice, defect);
         clients::prepare(&world).await;
         let clients =
             (0..world.scenario.clients).map(|_| tokio::spawn(clients::run(world.clone())));

@@ -8,7 +8,8 @@ use super::{
     history::{Ask, Call, Reply, Request},
     model::{Promise, Violation},
     scenario::{DAY, RATE_MAX, RETENTION, SECOND},
-    world::{World, sleep},
+    time::sleep,
+    world::World,
 };
 use crate::ledger::Error;
 

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use futures_util::future::join;
 
 use super::{
+    dice::Dice,
+    fleet,
     history::{Ask, Attempt, Reply, Request},
     scenario::{Algorithm, DAY, RATE_MAX, SECOND, Scenario, WINDOW},
-    world::{Dice, World, sleep},
+    time::sleep,
+    world::World,
 };
 use crate::ledger::Error;
 
@@ -25,7 +28,7 @@ const ASK: Ask = Ask {
 fn calm_world(algorithm: Algorithm) -> Arc<World> {
     let dice = Dice::new(0);
     let scenario = Scenario { replicas: 2, latency: 2, algorithm, ..Scenario::draw(&dice) };
-    World::new(scenario, dice, None)
+    fleet::launch(scenario, dice, None)
 }
 
 async fn ask(world: &World, replica: usize, request: Request) -> Reply {

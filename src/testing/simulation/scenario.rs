@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use super::world::Dice;
+use super::dice::Dice;
 use crate::{ledger::Millis, policy::Policy};
 
 pub const SECOND: Millis = 1000;

@@ -7,8 +7,8 @@ use rand::{Rng, SeedableRng, rngs::Xoshiro256PlusPlus};
 
 use super::{
     history::{Ask, Attempt, Name, Reply, Request},
-    replica::EPOCH,
     scenario::{RATE_MAX, expiry, is_limited},
+    time::EPOCH,
 };
 use crate::{
     engine::{Context, Engine},

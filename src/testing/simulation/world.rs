@@ -6,47 +6,23 @@ use std::{
     time::Duration,
 };
 
-use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     defect::Defect,
+    dice::Dice,
     history::{Call, Fault, History, Reply, Request},
-    replica::Replica,
     scenario::Scenario,
     wire::Wire,
 };
-use crate::{ledger::Millis, testing::memory_store::MemoryStore};
-
-pub struct Dice(Mutex<Xoshiro256PlusPlus>);
-
-impl Dice {
-    pub fn new(seed: u64) -> Self {
-        Self(Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed)))
-    }
-
-    pub fn between(&self, low: u64, high: u64) -> u64 {
-        self.0.lock().unwrap().random_range(low..=high)
-    }
-
-    pub fn below(&self, bound: u32) -> u32 {
-        self.0.lock().unwrap().random_range(..bound)
-    }
-
-    pub fn chance(&self, percent: u32) -> bool {
-        self.below(100) < percent
-    }
-
-    pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
-        choices[self.below(choices.len() as u32) as usize]
-    }
-}
+use crate::{engine::Engine, ledger::Millis, testing::memory_store::MemoryStore};
 
 pub struct World {
     pub scenario: Scenario,
     pub defect: Option<Defect>,
     pub dice: Dice,
-    pub store: MemoryStore,
+    pub store: Arc<MemoryStore>,
     start: Instant,
     wire: Wire,
     state: Mutex<State>,
@@ -63,13 +39,25 @@ pub struct State {
     numbers_given: u32,
 }
 
+/// One real engine, and what is wrong with its clock and its link to the store.
+#[derive(Clone)]
+pub struct Replica {
+    pub engine: Engine,
+    /// Ends the replica's calls. Their clones of the engine are all that keeps a crashed one running.
+    pub crashed: CancellationToken,
+    pub clock_error: i64,
+    pub cut_off_until: Millis,
+    /// Its next write of a record applies, and then times out.
+    pub misses_next_record: bool,
+    /// Counts its writes whose outcome it was not told.
+    pub doubts: u32,
+}
+
 impl World {
+    /// It has no replicas yet.
     pub fn new(scenario: Scenario, dice: Dice, defect: Option<Defect>) -> Arc<Self> {
         let (start, (store, wire, state)) = (Instant::now(), Default::default());
-        let world = Arc::new(Self { scenario, defect, dice, store, start, wire, state });
-        let replicas = (0..scenario.replicas).map(|index| Replica::start(&world, index)).collect();
-        world.state().replicas = replicas;
-        world
+        Arc::new(Self { scenario, defect, dice, store, start, wire, state })
     }
 
     /// The replicas refer to the world, which would otherwise never be dropped.
@@ -113,8 +101,4 @@ impl World {
         state.history.calls.push(call.clone());
         call
     }
-}
-
-pub async fn sleep(length: Millis) {
-    tokio::time::sleep(Duration::from_millis(length)).await;
 }
