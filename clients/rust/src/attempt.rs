@@ -105,8 +105,7 @@ impl Attempt {
         let token = self.reservation().token.clone();
         let request = ExtendRequest { token, hold: *hold, checkpoint };
         let extend = |mut ledger: Stub, call| async move { ledger.extend(call).await };
-        let wait = std::time::Duration::ZERO;
-        match client.replicas.timed_call(&request, wait, client.resend_for, extend).await {
+        match client.replicas.timed_call(&request, None, client.resend_for, extend).await {
             Ok((reply, sent)) => {
                 held_until.send_modify(|until| *until = end_of(reply.hold, sent).max(*until));
                 Ok(())

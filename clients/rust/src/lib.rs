@@ -45,6 +45,7 @@ mod attempt;
 mod channel;
 mod error;
 mod held_key;
+mod places;
 pub mod proto;
 mod replicas;
 mod reserve;
@@ -64,7 +65,7 @@ pub use self::{
 };
 use self::{
     channel::channel, held_key::HeldKey, replicas::Replicas, replicas::is_passing,
-    reserve::MAX_RESERVES_IN_FLIGHT, reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
+    reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
 };
 use crate::proto::{
     AdmitRequest, AdmitResponse, Outcome, Refusal, ReserveRequest, Response, UpdateClaimsRequest,
@@ -82,13 +83,13 @@ pub mod internal {
 
 /// A connection to a ledger's replicas. Clones share it.
 ///
-/// It must be made inside a Tokio runtime, and connects on first use.
+/// It must be made inside a Tokio runtime, and connects on first use. It has at most 1,280 calls in
+/// flight, of which 1,024 can be Reserves, and queues the rest.
 #[derive(Clone)]
 pub struct Client {
     replicas: Replicas,
     resend_for: Duration,
     commit_for: Duration,
-    reserves: Arc<Semaphore>,
     withdrawals: Arc<Semaphore>,
 }
 
@@ -128,7 +129,6 @@ impl Client {
             replicas: Replicas::new(channels)?,
             resend_for: Duration::from_secs(10),
             commit_for: Duration::from_mins(10),
-            reserves: Arc::new(Semaphore::new(MAX_RESERVES_IN_FLIGHT)),
             withdrawals: Arc::new(Semaphore::new(WITHDRAWAL_BYTES)),
         })
     }

@@ -16,7 +16,7 @@ use tonic::{
 use tonic_types::StatusExt;
 use tracing::Span;
 
-use super::{SetupError, channel::UnaryChannel, reason};
+use super::{SetupError, channel::UnaryChannel, places::Places, reason};
 use crate::{
     proto::{ErrorReason, ledger_client::LedgerClient},
     trace::inject_trace,
@@ -35,6 +35,7 @@ pub(super) struct Replicas {
     /// Calls stay with one replica until it fails, so a dead one is not met on every round.
     current: Arc<AtomicUsize>,
     authorization: Option<HeaderValue>,
+    places: Arc<Places>,
     is_resent: fn(&Status) -> bool,
 }
 
@@ -44,7 +45,13 @@ impl Replicas {
             return Err(SetupError::NoReplicas);
         }
         let current = Arc::new(AtomicUsize::new(rand::random_range(0..channels.len())));
-        Ok(Self { channels: channels.into(), current, authorization: None, is_resent: is_passing })
+        Ok(Self {
+            channels: channels.into(),
+            current,
+            authorization: None,
+            places: Arc::new(Places::new()),
+            is_resent: is_passing,
+        })
     }
 
     /// For Commit and Release, whose loss leaves a key abandoned. They are also resent through a
@@ -71,15 +78,15 @@ impl Replicas {
     where
         Call: Future<Output = Result<Response<Reply>, Status>>,
     {
-        Ok(self.timed_call(message, Duration::ZERO, resend_for, send).await?.0)
+        Ok(self.timed_call(message, None, resend_for, send).await?.0)
     }
 
-    /// The same for a call that the ledger may keep waiting. It also returns when the answered
-    /// call was sent, which is when a hold starts.
+    /// The same, but it also returns when the answered call was sent, which is when a hold starts.
+    /// `wait` is set for a Reserve, and says how long the ledger may keep that call waiting.
     pub async fn timed_call<Message: Clone, Reply, Call>(
         &self,
         message: &Message,
-        wait: Duration,
+        wait: Option<Duration>,
         resend_for: Duration,
         mut send: impl FnMut(Stub, Request<Message>) -> Call,
     ) -> Result<(Reply, Instant), Status>
@@ -87,23 +94,29 @@ impl Replicas {
         Call: Future<Output = Result<Response<Reply>, Status>>,
     {
         let started = Instant::now();
-        let mut replica = self.current.load(Relaxed);
+        let answer_timeout = wait.unwrap_or_default().saturating_add(ANSWER_TIMEOUT);
+        let mut next = None;
         let mut backoff = FIRST_BACKOFF;
         let mut failures = 0;
         loop {
+            let patience = resend_for.saturating_sub(started.elapsed()).max(ANSWER_TIMEOUT);
+            let place = timeout(patience, self.places.take(wait.is_some()))
+                .await
+                .map_err(|_| Status::unavailable("too many calls are waiting for the ledger"))?;
+            let replica = next.unwrap_or_else(|| self.current.load(Relaxed));
             let sent = Instant::now();
             let ledger = Stub::new(UnaryChannel(self.channels[replica].clone()));
             let call = send(ledger, self.request(message));
-            let status = match timeout(wait.saturating_add(ANSWER_TIMEOUT), call).await {
+            let status = match timeout(answer_timeout, call).await {
                 Ok(Ok(reply)) => return Ok((reply.into_inner(), sent)),
                 Ok(Err(status)) if (self.is_resent)(&status) => status,
                 Ok(Err(status)) => return Err(status),
                 Err(_) => Status::unavailable("the ledger did not answer in time"),
             };
+            drop(place);
             failures += 1;
-            let next = (replica + 1) % self.channels.len();
+            let next = *next.insert((replica + 1) % self.channels.len());
             let _ = self.current.compare_exchange(replica, next, Relaxed, Relaxed);
-            replica = next;
 
             // The first is tried twice, since one address may stand for many replicas.
             if failures > self.channels.len() && started.elapsed() >= resend_for {
@@ -130,7 +143,12 @@ impl Replicas {
 /// these codes, depending on when it broke.
 pub fn is_passing(status: &Status) -> bool {
     use Code::{Cancelled, DeadlineExceeded, Internal, Unavailable, Unknown};
-    matches!(status.code(), Unavailable | Unknown | Cancelled | Internal | DeadlineExceeded)
+    match status.code() {
+        Unavailable | Unknown | Cancelled | Internal | DeadlineExceeded => true,
+        // Without the ledger's reason, this is HTTP/2's ENHANCE_YOUR_CALM.
+        Code::ResourceExhausted => reason(status) == ErrorReason::Unspecified,
+        _ => false,
+    }
 }
 
 /// Whether a Commit or a Release can never succeed, however often it is sent.

@@ -1,6 +1,13 @@
 //! Reserve, and clearing up after one whose reply never came.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use prost::Message;
 use tokio::{runtime::Handle, time::Instant};
@@ -11,10 +18,6 @@ use crate::proto::{GetRequest, ReserveRequest, ReserveResponse, State, get_reque
 
 /// The longest wait that a policy can set.
 const MAX_WAIT: Duration = Duration::from_secs(60);
-
-/// A replica takes 2,048 calls at once on a connection. Reserves leave some of those places free,
-/// or duplicates that wait for a key would keep out the very Commit that they are waiting for.
-pub(super) const MAX_RESERVES_IN_FLIGHT: usize = 1792;
 
 /// What the requests that wait to be withdrawn may add up to, and the least that one counts for.
 pub(super) const WITHDRAWAL_BYTES: usize = 64 << 20;
@@ -28,29 +31,37 @@ pub struct ReserveReply {
 
 type Sending = Pin<Box<dyn Future<Output = Result<ReserveReply, Status>> + Send>>;
 
+struct Reserve {
+    request: ReserveRequest,
+    /// False while the call queues for its first place. Until then it cannot have applied.
+    was_sent: AtomicBool,
+}
+
 /// A Reserve whose caller has no reservation yet. The Reserve may apply even if the caller gives up
 /// or gets an error, and its key would then be abandoned although no work ran. So dropping this
 /// frees the key, as far as memory allows.
-struct Unanswered {
-    client: Client,
+struct Unanswered<'a> {
+    client: &'a Client,
     /// `None` once the ledger has answered.
-    request: Option<Arc<ReserveRequest>>,
+    reserve: Option<Arc<Reserve>>,
     /// `None` once the call has ended.
     sending: Option<Sending>,
 }
 
-impl Drop for Unanswered {
+impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        let has_key =
-            |it: &Arc<ReserveRequest>| it.key.as_ref().is_some_and(|it| !it.value.is_empty());
-        let Some(request) = self.request.take().filter(has_key) else { return };
-        let bytes = request.encoded_len().clamp(MIN_WITHDRAWAL_BYTES, WITHDRAWAL_BYTES);
+        let Some(reserve) = self.reserve.take() else { return };
+        let has_key = reserve.request.key.as_ref().is_some_and(|key| !key.value.is_empty());
+        if !has_key || !reserve.was_sent.load(Relaxed) {
+            return;
+        }
+        let bytes = reserve.request.encoded_len().clamp(MIN_WITHDRAWAL_BYTES, WITHDRAWAL_BYTES);
         let room = self.client.withdrawals.clone().try_acquire_many_owned(bytes as u32);
         let (Ok(room), Ok(runtime)) = (room, Handle::try_current()) else { return };
         let client = self.client.clone().resend_for(self.client.commit_for);
         let sending = self.sending.take();
         runtime.spawn(async move {
-            if let Err(status) = client.withdraw(request, sending).await
+            if let Err(status) = client.withdraw(&reserve.request, sending).await
                 && status.code() != Code::NotFound
             {
                 tracing::debug!(%status, "an unanswered Reserve could not be withdrawn");
@@ -64,27 +75,31 @@ impl Client {
     #[doc(hidden)]
     pub async fn reserve(&self, mut request: ReserveRequest) -> Result<ReserveReply, Status> {
         request.attempt_id = hex::encode(rand::random::<[u8; 16]>());
-        let (client, request) = (self.clone(), Arc::new(request));
+        let reserve = Arc::new(Reserve { request, was_sent: AtomicBool::new(false) });
         let mut unanswered =
-            Unanswered { client: self.clone(), request: Some(request.clone()), sending: None };
-        let sending = Box::pin(async move { client.send_reserve(&request).await });
+            Unanswered { client: self, reserve: Some(reserve.clone()), sending: None };
+        let client = self.clone();
+        let sending = Box::pin(async move { client.send_reserve(&reserve).await });
 
         let reserved = unanswered.sending.insert(sending).await;
         unanswered.sending = None;
         if !reserved.as_ref().is_err_and(is_passing) {
-            unanswered.request = None;
+            unanswered.reserve = None;
         }
         reserved
     }
 
-    async fn send_reserve(&self, request: &ReserveRequest) -> Result<ReserveReply, Status> {
+    async fn send_reserve(
+        &self,
+        Reserve { request, was_sent }: &Reserve,
+    ) -> Result<ReserveReply, Status> {
         let wait = request.wait.and_then(|wait| wait.try_into().ok()).unwrap_or(MAX_WAIT);
-        let reserve = |mut ledger: Stub, call| async move {
-            let _place = self.reserves.acquire().await;
-            ledger.reserve(call).await
+        let send = |mut ledger: Stub, call| {
+            was_sent.store(true, Relaxed);
+            async move { ledger.reserve(call).await }
         };
         let (mut reply, sent): (ReserveResponse, Instant) =
-            self.replicas.timed_call(request, wait, self.resend_for, reserve).await?;
+            self.replicas.timed_call(request, Some(wait), self.resend_for, send).await?;
         let hold = |reservation| HeldKey::keep(self.clone(), reservation, request.hold, sent);
         Ok(ReserveReply { hold: reply.reservation.take().map(hold), reply })
     }
@@ -97,7 +112,7 @@ impl Client {
 
     async fn withdraw(
         &self,
-        request: Arc<ReserveRequest>,
+        request: &ReserveRequest,
         sending: Option<Sending>,
     ) -> Result<(), Status> {
         // A call that is still in flight runs to its end. If it were cancelled, it could apply just
@@ -107,7 +122,7 @@ impl Client {
         {
             reply.hold
         } else {
-            self.win_back(Arc::unwrap_or_clone(request)).await?
+            self.win_back(request).await?
         };
         match hold {
             Some(hold) => hold.release(true, "withdrawn before the work began").await,
@@ -116,7 +131,7 @@ impl Client {
     }
 
     /// The reservation of a Reserve that failed, if the Reserve applied all the same.
-    async fn win_back(&self, request: ReserveRequest) -> Result<Option<HeldKey>, Status> {
+    async fn win_back(&self, request: &ReserveRequest) -> Result<Option<HeldKey>, Status> {
         let lookup = GetRequest { record: request.key.clone().map(get_request::Record::Key) };
         let get = |mut ledger: Stub, call| async move { ledger.get(call).await };
         let record = self.replicas.call(&lookup, self.resend_for, get).await?.record;
@@ -124,12 +139,13 @@ impl Client {
             return Ok(None);
         }
         // Only the `attempt_id` can win this record back: the call takes nothing over.
-        let again = ReserveRequest {
+        let request = ReserveRequest {
             wait: Some(prost_types::Duration::default()),
             resume: Some(false),
             cost: Some(0),
-            ..request
+            ..request.clone()
         };
+        let again = Reserve { request, was_sent: AtomicBool::new(true) };
         Ok(self.send_reserve(&again).await?.hold)
     }
 }

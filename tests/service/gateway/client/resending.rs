@@ -8,7 +8,7 @@ use semel::{
     proto::{ErrorReason, Outcome, State},
 };
 use tokio::{
-    io::{copy, copy_bidirectional, sink},
+    io::{AsyncWriteExt, copy, copy_bidirectional, sink},
     net::{TcpListener, TcpStream},
     sync::watch,
     task::JoinSet,
@@ -16,7 +16,10 @@ use tokio::{
 };
 
 use super::{DEFAULT_POLICY, Worked, done, must_not_run, start, state};
-use crate::support::{BuildReserve, Cluster, Store, admit, eventually, request, response};
+use crate::{
+    gateway::rig::read_through,
+    support::{BuildReserve, Cluster, Store, admit, eventually, request, response},
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Link {
@@ -24,21 +27,31 @@ enum Link {
     /// Calls arrive, and their replies do not.
     OneWay,
     Down,
+    /// The Reserve of the key `scolded` gets HTTP/2's ENHANCE_YOUR_CALM, and then the link is up.
+    Scolding,
 }
+
+/// An empty SETTINGS frame, and a GOAWAY with the error 11.
+const SETTINGS_AND_GOAWAY: &[u8] = b"\0\0\0\x04\0\0\0\0\0\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\x0b";
 
 /// A client whose way to the ledger can be changed. Each change breaks the open connections.
 async fn behind_link(ledger: SocketAddr, link: Link) -> (Client, watch::Sender<Link>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let client = Client::new([format!("http://{}", listener.local_addr().unwrap())]).unwrap();
     let (control, link) = watch::channel(link);
+    let own_control = control.clone();
     tokio::spawn(async move {
         while let Ok((mut near, _)) = listener.accept().await {
-            let mut link = link.clone();
+            let (mut link, scolded) = (link.clone(), own_control.clone());
             let now = *link.borrow_and_update();
             let mut far = TcpStream::connect(ledger).await.unwrap();
             let carry = async move {
                 if now == Link::Up {
                     let _ = copy_bidirectional(&mut near, &mut far).await;
+                } else if now == Link::Scolding {
+                    read_through(&mut near, "scolded").await;
+                    near.write_all(SETTINGS_AND_GOAWAY).await.unwrap();
+                    scolded.send_replace(Link::Up);
                 } else if now == Link::OneWay {
                     let ((mut replies, mut calls), mut nowhere) = (far.split(), sink());
                     let _ =
@@ -99,6 +112,13 @@ async fn a_reserve_that_applied_but_failed_frees_its_key_later() {
     assert!(matches!(answer, Err(Error::Ledger(_))));
     link.send_replace(Link::Up);
     eventually("the key is free", async || state(&ledger).await.is_none()).await;
+}
+
+#[tokio::test]
+async fn a_call_is_resent_when_its_connection_is_ended_for_sending_too_much() {
+    let (ledger, _) = start(DEFAULT_POLICY).await;
+    let (client, _link) = behind_link(ledger.address, Link::Scolding).await;
+    assert_eq!(client.once(request("scolded"), done).await.unwrap().outcome, Outcome::Acquired);
 }
 
 #[tokio::test]
