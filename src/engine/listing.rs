@@ -11,7 +11,7 @@ use crate::{
     store::{Entry, MAX_STEPS, Read, Step, StepResult},
 };
 
-/// Leaves a page well within a gRPC message.
+/// A page of this size is well within the 4 MiB of a gRPC message.
 const MAX_PAGE_BYTES: usize = 2 << 20;
 /// How many records a filtered listing looks at for one page.
 const MAX_EXAMINED: usize = 1000;
@@ -106,7 +106,7 @@ async fn within<T>(
     timeout_at(context.store_deadline(), read).await.unwrap_or(Err(Error::StoreUnavailable))
 }
 
-/// Takes the entries' items until the page is full, and leaves the scan at the first not taken.
+/// Fills a page with the entries' items. If some do not fit, the scan goes on from the first.
 fn fill<M: Message>(
     scan: &mut Scan,
     entries: &[Entry],

@@ -1,7 +1,7 @@
 //! The stored counter of one subject, which limits, quotas and overrides share.
 //!
-//! Charges are on a lease, which is a length of time and not a date. So charges that a fast clock
-//! has dated in the future still go one window after the last of them.
+//! Charges are kept on a lease, which is a length of time and not a date. Even if a fast clock has
+//! dated them in the future, they therefore disappear one window after the last charge.
 
 use std::time::Duration;
 
@@ -39,7 +39,8 @@ pub(super) fn save(
     Ok(())
 }
 
-/// Claims and overrides outlast any lease, so another key stands for such a counter's charges.
+/// A counter with claims or an override cannot be on a lease. A second key is then on the lease
+/// instead, and the counter's charges count only while that key exists.
 fn is_kept(counter: &stored::Counter) -> bool {
     counter.max.is_some() || counter.claims > 0
 }

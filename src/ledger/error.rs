@@ -1,4 +1,4 @@
-//! What the calling service did wrong, and failures of the ledger. One variant per `ErrorReason`.
+//! What the calling service did wrong, and failures of the ledger. Each is an `ErrorReason`.
 
 use crate::store;
 

@@ -1,4 +1,7 @@
-//! SetOverride. The maximum goes in the subject's counter, and a copy where it can be listed.
+//! SetOverride, which gives one subject its own maximum.
+//!
+//! The maximum is stored in the subject's counter, where every decision sees it. A copy is stored
+//! under the namespace, where ListOverrides finds it.
 
 use std::sync::Arc;
 
@@ -27,7 +30,8 @@ pub struct SetOverride {
 enum Rule {
     Limit(Arc<Limit>),
     Quota(Arc<Quota>),
-    /// The policy has no rule with such subjects, so this can only remove an override left over.
+    /// The policy has no such rule, or the rule has other subjects. The call may still remove an
+    /// override that an earlier policy left behind. Otherwise it gets this error.
     Gone(Error),
 }
 
@@ -77,12 +81,12 @@ impl Decision for SetOverride {
 
     fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
         if let Rule::Quota(quota) = &self.rule {
-            // Reaps expired claims first, in steps of their own.
+            // Reading the quota first removes its expired claims, in steps of their own.
             self.share(quota).read(draft)?;
         }
         let mut counter = counter::load(draft, self.subject)?;
         let changes = counter.max != self.wanted.max;
-        // Setting it again rewrites it, which is how it moves to a new encryption key.
+        // Setting the same override again rewrites it, which moves it to a new encryption key.
         if changes || counter.max.is_some() {
             counter.max = self.wanted.max;
             counter::save(draft, self.subject, &counter)?;
@@ -106,7 +110,7 @@ pub fn listed_override(keyring: &Keyring, entry: &Entry) -> Result<proto::Overri
     keyring.decode(entry)
 }
 
-/// Names a subject without showing its values, in hex.
+/// A hash in hex, which names a subject without showing its values.
 pub fn subject_hash(namespace: &str, rule: &str, values: &Attributes) -> String {
     hex::encode(subject(NamespaceId::full_name(namespace), rule, values).0)
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 /// Milliseconds since 1970, by one replica's clock.
 pub type Millis = u64;
 
-/// A tombstone outlasts the longest hold. A delayed write is guarded by its hold's marker, so it
-/// cannot apply after the tombstone has gone.
+/// A tombstone lasts longer than the longest hold. A delayed write applies only while its hold's
+/// marker exists, so none can apply after the tombstone has gone.
 pub const TOMBSTONE_LIFE: Duration = Duration::from_secs(70 * 60);
 
 pub fn millis(duration: Duration) -> u64 {

@@ -3,7 +3,7 @@
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{line}:{column}: {cause}")]
 pub struct PolicyError {
-    /// Both count from 1, and columns count characters.
+    /// Lines and columns count from 1. A column is a character, not a byte.
     line: usize,
     column: usize,
     cause: String,

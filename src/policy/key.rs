@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::error::Mistake;
 use super::setting::Setting;
 
-/// Bounded because every record stores its key.
+/// A key's length is bounded because every record stores its key.
 const KEY_LENGTH_RANGE: RangeInclusive<usize> = 1..=1024;
 
 /// What a key must look like, and how far it reaches.
@@ -29,9 +29,9 @@ pub enum KeyUnit {
 /// What the same key means on another endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyPer {
-    /// Another record.
+    /// It is a separate record.
     Endpoint,
-    /// A conflict.
+    /// It is a conflict.
     Scope,
 }
 

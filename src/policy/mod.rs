@@ -55,7 +55,7 @@ impl Policy {
         Self::read(text).map_err(|mistake| mistake.located_in(text))
     }
 
-    /// In order of name.
+    /// The namespaces, in order of name.
     pub fn namespaces(&self) -> impl Iterator<Item = &Arc<Namespace>> {
         self.namespaces.values()
     }

@@ -40,17 +40,17 @@ pub struct Namespace {
     pub fingerprint: FingerprintMode,
     /// Empty unless the mode is [`FingerprintMode::Content`].
     pub fingerprint_ignores: Ignored,
-    /// Refuse a body that is neither empty nor JSON.
+    /// Whether to refuse a body that is neither empty nor JSON.
     pub require_json: bool,
     /// A larger response is committed without its body.
     pub max_response_bytes: usize,
     /// Requests that keep no record.
     pub exempt: Routes,
-    /// Set to `true` on a replay.
+    /// The header that is set to `true` on a replay.
     pub replay_header: String,
     pub key: KeyRules,
     pub errors: Errors,
-    /// In file order, as are `quotas` and `ceilings`.
+    /// The limits, quotas and ceilings are each in the order of the file.
     pub limits: Vec<Arc<Limit>>,
     pub quotas: Vec<Arc<Quota>>,
     pub ceilings: Vec<Ceiling>,
@@ -64,7 +64,7 @@ pub enum FingerprintMode {
     Content,
     /// When their bytes are equal.
     Bytes,
-    /// Always.
+    /// Whatever their query and body are.
     None,
 }
 

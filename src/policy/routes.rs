@@ -134,7 +134,7 @@ fn parse_segment(text: &str) -> Result<Segment, &'static str> {
         }
         _ => Ok(text.to_owned()),
     };
-    // Other routers write placeholders so; taken literally, the rule would silently never apply.
+    // Other routers write a placeholder like this. Taken as literal text, it would never match.
     if text.starts_with(':') {
         return Err("write a placeholder as `{name}`, not `:name`");
     }

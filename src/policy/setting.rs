@@ -70,24 +70,25 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    /// What the table under `key` holds, or nothing if there is none.
+    /// The settings in the table under `key`. A missing table has none.
     pub fn entries(&self, key: &str) -> Result<Vec<Setting<'a>>, Mistake> {
         Ok(self.optional(key, Setting::entries)?.unwrap_or_default())
     }
 }
 
 impl<'a> Setting<'a> {
-    /// Points at the value. `complaint` continues a sentence that begins with the key.
+    /// A mistake that points at the value. `complaint` continues a sentence that begins with the key.
     pub fn mistake(self, complaint: impl Display) -> Mistake {
         Mistake::new(self.value.span().start, format!("`{}` {complaint}", self.key.escape_debug()))
     }
 
-    /// Points at the key.
+    /// A mistake that points at the key.
     pub fn key_mistake(self, cause: impl Into<String>) -> Mistake {
         Mistake::new(self.key_offset, cause)
     }
 
-    /// The key, as the name of a namespace or rule. Those go unescaped into headers and metrics.
+    /// Reads the key as the name of a namespace or rule. Such names go into headers and metrics
+    /// unescaped, so they may have only a few characters.
     pub fn name(self) -> Result<String, Mistake> {
         let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
         if (1..=MAX_NAME_BYTES).contains(&self.key.len()) && self.key.bytes().all(is_safe) {
@@ -126,7 +127,7 @@ impl<'a> Setting<'a> {
         self.string_as("a string in quotes")
     }
 
-    /// A string, with `expected` to describe it to someone who wrote another type.
+    /// Reads a string. If the value has another type, the mistake says that it must be `expected`.
     pub fn string_as(self, expected: &str) -> Result<&'a str, Mistake> {
         self.value.get_ref().as_str().ok_or_else(|| self.wrong_type(expected))
     }
@@ -168,12 +169,12 @@ impl<'a> Setting<'a> {
     pub fn duration(self, range: RangeInclusive<Duration>) -> Result<Duration, Mistake> {
         const EXPECTED: &str = r#"a duration such as "30s", "5m", "24h" or "7d""#;
         let text = self.string_as(EXPECTED)?;
-        // humantime panics on a sum of exactly 2^64 seconds, which takes more bytes to write.
+        // humantime panics on a sum of exactly 2^64 seconds, which cannot be written in 20 bytes.
         let duration = (text.len() <= 20)
             .then(|| humantime::parse_duration(text).ok())
             .flatten()
             .ok_or_else(|| self.mistake(format!("must be {EXPECTED}, not {text:?}")))?;
-        // humantime's month is 30.44 days, which "1M" is never meant as.
+        // humantime reads "1M" as 30.44 days, which nobody means.
         if text.contains('M') || text.contains("month") {
             return Err(self.mistake(r#"cannot be in months; write "30d", or "1m" for a minute"#));
         }
@@ -214,7 +215,7 @@ fn in_file_order<'a>(table: &'a DeTable<'a>) -> Vec<Setting<'a>> {
     settings
 }
 
-/// "400d", where humantime would count years and months.
+/// Writes a duration such as "400d", which humantime would write in years and months.
 fn in_largest_unit(duration: Duration) -> String {
     let seconds = duration.as_secs();
     let (size, unit) = [(86_400, 'd'), (3_600, 'h'), (60, 'm')]

@@ -25,11 +25,11 @@ const RESERVED_HEADERS: [&str; 11] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wording {
-    /// An HTTP error status: a refusal never looks like success.
+    /// From 400 to 599, so that a refusal never looks like a success.
     pub status: u16,
-    /// For programs.
+    /// What programs branch on.
     pub code: String,
-    /// For people.
+    /// What people read.
     pub message: String,
     /// The `type` of a problem body, in place of the namespace's.
     pub problem_type: Option<String>,

@@ -1,4 +1,4 @@
-//! Admit: the rate limits alone.
+//! Admit, which charges the rate limits for a request that has no key.
 
 use std::sync::Arc;
 
@@ -63,7 +63,7 @@ impl Decision for Admit {
         Ok(Admitted { response, shadowed: meters.shadowed })
     }
 
-    /// A charge leaves no sign of whose it was.
+    /// A counter does not say who charged it, so deciding again could charge the call twice.
     fn is_repeatable(_: &Admitted) -> bool {
         false
     }

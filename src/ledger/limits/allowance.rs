@@ -10,7 +10,7 @@ use crate::{
 };
 
 const SLOTS_PER_WINDOW: u64 = 60;
-/// A century, which is within the longest lease that etcd grants.
+/// A century. etcd grants leases of this length, but not of every length.
 const MAX_LIFE_MILLIS: u64 = 100 * 365 * 24 * 3600 * 1000;
 
 /// One subject's charges under one limit, brought up to now.
@@ -23,7 +23,8 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// Takes the limit's own tally out of `tallies`, and drops the others that have run out.
+    /// Takes this limit's tally out of `tallies`. Any others there are from earlier policies, and
+    /// are dropped once they have nothing left to count.
     pub fn take(tallies: &mut Vec<stored::Tally>, limit: &Limit, max: u64, now: Millis) -> Self {
         let (algorithm, burst) = match limit.algorithm {
             policy::Algorithm::Sliding => (Algorithm::Sliding.into(), None),
@@ -93,7 +94,7 @@ impl Allowance {
             |time: Millis| u128::from(time) * u128::from(SLOTS_PER_WINDOW) / u128::from(window);
         let last = self.stored.slots.last().map(|slot| slot.millis_left);
         match self.stored.algorithm() {
-            // A slot counts until a window after its latest charge, so none is freed early.
+            // A slot counts for one window after its latest charge, so no charge is freed early.
             Algorithm::Sliding => {
                 let last_charge = last.map(|left| time.saturating_sub(window.saturating_sub(left)));
                 self.add_to_slot(last_charge.map(slot_of) == Some(slot_of(time)), window, cost);
@@ -117,7 +118,8 @@ impl Allowance {
         self.stored.life_millis = self.stored.window_millis;
     }
 
-    /// A bucket's missing tokens, scaled so that it refills by `max` each millisecond.
+    /// The tokens that a bucket lacks, multiplied by the window in milliseconds. In that unit the
+    /// bucket refills by exactly `max` each millisecond, so no fractions are needed.
     fn debt(&self) -> u128 {
         self.scaled(self.stored.missing) + u128::from(self.stored.fraction)
     }

@@ -67,7 +67,7 @@ impl Limits {
 pub struct Meter<'a> {
     limit: &'a Limit,
     subject: Subject,
-    /// The rest of the counter.
+    /// The subject's counter, without this limit's tally.
     counter: stored::Counter,
     allowance: Allowance,
 }
@@ -91,7 +91,7 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// How long a refusal tells the caller to wait; `None` where waiting cannot help.
+    /// How long a refusal tells the caller to wait, or `None` if waiting cannot help.
     fn announced_wait(&self, cost: u64) -> Option<Duration> {
         let exact = Duration::from_millis(self.allowance.wait_for(cost)?);
         Some(exact.max(self.limit.retry_after.unwrap_or_default()))
@@ -101,9 +101,9 @@ impl<'a> Meter<'a> {
 /// Which limits a call is measured by.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
-    /// It does no work, so only those that count all requests.
+    /// The call does no work, so only the limits that count all requests measure it.
     Request,
-    /// It is let through to its work, so all of them.
+    /// The call goes on to do its work, so every limit measures it.
     Work,
 }
 
@@ -121,14 +121,14 @@ pub struct Meters<'a> {
 }
 
 impl<'a> Meters<'a> {
-    /// Of the spent limits, the one with the longest wait.
+    /// If any limits are spent, the refusal of the one with the longest wait.
     pub fn refusal(&self, reach: Reach) -> Option<Refusal<'a>> {
         let spent = self.meters.iter().filter(|meter| {
             reach.covers(meter.limit)
                 && !meter.limit.shadow
                 && meter.allowance.remaining() < self.cost
         });
-        // Reversed, so that a tie names the first in the policy.
+        // The order is reversed so that, of equal waits, the first limit in the policy wins.
         let waits = spent.rev().map(|meter| (meter.limit, meter.announced_wait(self.cost)));
         let (limit, wait) = waits.max_by_key(|(_, wait)| wait.unwrap_or(Duration::MAX))?;
         Some(Refusal { retry_after: wait, ..Refusal::by_rule(&limit.name, &limit.wording) })
@@ -138,7 +138,8 @@ impl<'a> Meters<'a> {
     pub fn charge(&mut self, draft: &mut Draft, reach: Reach) -> Result<(), Stop> {
         let cost = self.cost;
         for meter in self.meters.iter_mut().filter(|meter| cost > 0 && reach.covers(meter.limit)) {
-            // A shadow limit leaves out what it would refuse, and so foretells its own enforcing.
+            // A shadow limit does not count a call that it would refuse. Its figures are then the
+            // same as if it were enforced.
             if meter.allowance.remaining() < cost {
                 self.shadowed.push(meter.limit.name.clone());
                 continue;

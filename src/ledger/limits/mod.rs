@@ -1,6 +1,7 @@
 //! Rate limits: how much a subject may do in a window of time.
 //!
-//! A new kind of limit goes in [`allowance`], which has the arithmetic of each algorithm.
+//! A new kind of limit has its arithmetic in [`allowance`], its name in `policy/rules/limit.rs`,
+//! and its stored number in `format/stored.rs`. Nothing else knows one algorithm from another.
 
 mod admit;
 mod allowance;

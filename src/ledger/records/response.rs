@@ -16,11 +16,11 @@ use crate::{
     store::{Entry, LeaseId},
 };
 
-/// Larger responses get a key of their own, so that a batch of records is always a small read.
+/// A larger response is stored under its own key, so that reading many records stays cheap.
 const MAX_INLINE_BYTES: usize = 4 << 10;
 /// Room for protobuf's framing of the headers, which `max_response_bytes` does not count.
 const MAX_ENCODED_BYTES: usize = MAX_RESPONSE_BYTES + (64 << 10);
-/// Below this, zstd's own framing takes what it would save.
+/// For a shorter response, zstd's framing would cost more than compression saves.
 const MIN_COMPRESSED_BYTES: usize = 128;
 
 thread_local! {
@@ -64,7 +64,8 @@ pub fn pack(mut response: proto::Response, max_bytes: usize) -> stored::Response
     }
 }
 
-/// Returns what the record keeps, having written a large response apart on the same lease.
+/// Returns what the record should keep. A large response is first written under its own key, on
+/// the record's lease.
 pub fn place(
     draft: &mut Draft,
     id: RecordId,
@@ -87,7 +88,7 @@ pub struct Saved {
 }
 
 impl Saved {
-    /// The key to read before unpacking, if there is one.
+    /// The key of a response that is stored apart, which must be read before unpacking.
     pub fn key_apart(&self) -> Option<Bytes> {
         self.response.apart.then(|| self.id.response_key())
     }
@@ -106,7 +107,7 @@ impl Saved {
             Some(entry) => Some(keyring.decode::<stored::Response>(entry)?)
                 .filter(|apart| apart.length == self.response.length)
                 .ok_or(DAMAGED)?,
-            // It expired or was redacted since its record was read, which the next try will find.
+            // The response expired or was erased after its record was read. A resend will see that.
             None if self.response.apart => return Err(Error::StoreUnavailable),
             None => self.response,
         };

@@ -61,7 +61,7 @@ pub fn attributes(field: &str, attributes: &Attributes) -> Result<(), Error> {
     })
 }
 
-/// An empty value counts as missing, or all the callers that left it out would share one count.
+/// An empty value counts as missing. Otherwise all callers without a value would share one count.
 pub fn attribute<'a>(attributes: &'a Attributes, name: &str, rule: &str) -> Result<&'a str, Error> {
     let value = attributes.get(name).map(String::as_str).filter(|value| !value.is_empty());
     value.ok_or_else(|| Error::bad("attributes", format!("lacks {name:?}, which {rule:?} needs")))

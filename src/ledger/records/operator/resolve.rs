@@ -15,7 +15,7 @@ use crate::{
     proto::{self, State, resolve_request},
 };
 
-/// For a takeover in a namespace that has left the policy.
+/// The hold of a takeover in a namespace that has left the policy.
 const DEFAULT_HOLD: Duration = Duration::from_secs(30);
 
 pub struct Resolve {
@@ -23,7 +23,7 @@ pub struct Resolve {
     attempt: u32,
     verdict: Verdict,
     namespace: Option<Arc<Namespace>>,
-    /// Replaces the attempt's, which fences that attempt out.
+    /// It replaces the abandoned attempt's nonce, so that attempt's token stops working.
     nonce: Nonce,
 }
 

@@ -11,7 +11,7 @@ use crate::{ledger::Saved, proto, store::Revision};
 pub struct Try {
     pub reserve: Arc<Reserve>,
     pub waited: Duration,
-    /// It will wait for a holder, and so is not charged yet if it meets one.
+    /// Whether the call will wait if it meets a holder. It is then charged on a later try.
     pub patient: bool,
     /// False for the second Reserve of one key in a batch.
     pub may_acquire: bool,
@@ -19,11 +19,11 @@ pub struct Try {
 
 #[derive(Default)]
 pub struct Reserved {
-    /// On a replay, its `response` has only the headers that follow the saved ones.
+    /// On a replay, `answer.response` has only the headers to add to the saved response.
     pub answer: proto::ReserveResponse,
     pub saved: Option<Saved>,
-    /// The key of the record that another attempt holds, and its revision unless this step
-    /// writes it.
+    /// If another attempt holds the record, its key in the store and its revision. The revision is
+    /// `None` when this very step writes the record.
     pub held: Option<(Bytes, Option<Revision>)>,
     /// The trace id and span id of the first attempt, if a record was met.
     pub first_trace: Bytes,

@@ -1,4 +1,4 @@
-//! A Reserve, checked against the policy and reduced to hashes: all that needs no stored value.
+//! The part of a Reserve that needs no stored value: checking it against the policy, and hashing.
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,14 +26,15 @@ pub struct Reserve {
     pub namespace: Arc<Namespace>,
     pub kind: Kind,
     pub limits: Limits,
-    /// The index of the ceiling that refuses it, should its key be new.
+    /// The index of the ceiling that refuses the request if its key is new.
     exceeded_ceiling: Option<usize>,
     pub wait: Duration,
 }
 
 pub enum Kind {
     Exempt,
-    /// Refused for its key or its body. It can still be a resend, from before the policy changed.
+    /// The key or the body breaks the policy. If only the body does, the call may be the resend of
+    /// one that acquired before the policy changed, so its key is still looked up.
     Invalid(Wording, Option<Box<Keyed>>),
     Keyed(Box<Keyed>),
 }
@@ -46,9 +47,9 @@ pub struct Keyed {
     pub endpoint_id: u64,
     pub fingerprint: Fingerprint,
     pub nonce: Nonce,
-    /// The record's serial, should the key be new.
+    /// The serial that the record gets if the key is new.
     pub serial: u64,
-    /// A hash, or empty to match nothing.
+    /// A hash of the caller's `attempt_id`. Without one, this is empty and matches nothing.
     pub attempt_id: Bytes,
     pub hold: Duration,
     pub resume: bool,
@@ -185,7 +186,7 @@ fn matching_ceilings<'a>(
         if !ceiling.routes.may_match(target) {
             continue;
         }
-        // Leaving out a `when` attribute is an error, or that would be a way round the ceiling.
+        // A missing `when` attribute is an error, since leaving one out must not avoid the ceiling.
         let mut applies = true;
         for (name, wanted) in &ceiling.when {
             applies &= check::attribute(attributes, name, &ceiling.name)? == wanted;

@@ -37,7 +37,7 @@ pub(super) fn digest(kind: Kind, encoded: &[u8], ignored: &[String]) -> Digest {
     hasher.finish()
 }
 
-/// Appends bytes, not text, so that `%FE` and `%FF` stay apart. Returns the new length.
+/// Decodes to bytes, because `%FE` and `%FF` would be the same as text. Returns the new length.
 fn decode(encoded: &[u8], decoded: &mut Vec<u8>) -> usize {
     for (index, word) in encoded.split(|&byte| byte == b'+').enumerate() {
         if index > 0 {

@@ -1,4 +1,5 @@
-//! SHA-256, framed so that neither two kinds of input nor two ways to split one can collide.
+//! SHA-256 of a list of fields. The kind of input and the length of each field are hashed too, so
+//! the same bytes give another digest when they mean something else.
 
 use sha2::{Digest as _, Sha256};
 

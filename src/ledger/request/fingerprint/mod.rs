@@ -1,7 +1,7 @@
 //! What makes two requests the same.
 //!
-//! Records store these digests, so every encoding here is a stored format: to change one is to
-//! turn honest retries into conflicts.
+//! Records store these digests, so every encoding here is a stored format. Changing an encoding
+//! would turn honest retries into conflicts.
 
 mod form;
 mod hasher;
@@ -20,7 +20,7 @@ use crate::policy::Ignored;
 /// The first half of a SHA-256.
 pub type Digest = [u8; 16];
 
-/// What a request carried. No payload is an empty body.
+/// What a request carried. A request without a payload counts as having an empty body.
 #[derive(Clone, Copy, Debug)]
 pub enum Content<'a> {
     Body(&'a [u8]),
@@ -31,9 +31,9 @@ pub enum Content<'a> {
 /// The fingerprint of a query or a payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {
-    /// Of the raw bytes, whatever their type.
+    /// The digest of the raw bytes, whatever their type.
     pub bytes: Digest,
-    /// Of what they mean; equal to `bytes` where they have no other reading.
+    /// The digest of what the bytes mean. For a type that is not parsed, it equals `bytes`.
     pub content: Digest,
 }
 

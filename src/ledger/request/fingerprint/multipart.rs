@@ -60,7 +60,7 @@ fn split_at_delimiter<'a>(marker: &Finder, bytes: &'a [u8]) -> Option<(&'a [u8],
     })
 }
 
-/// Header names have no letter case and no order; all else is taken as it is.
+/// The letter case and the order of a part's header names do not count. Everything else does.
 fn hash_part(hasher: &mut Hasher, part: &[u8], ignored: &[String]) -> Option<()> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_PART_HEADERS];
     let httparse::Status::Complete((content_start, headers)) =
@@ -79,7 +79,7 @@ fn hash_part(hasher: &mut Hasher, part: &[u8], ignored: &[String]) -> Option<()>
     }
     headers.sort_by(|(ours, _), (theirs, _)| ours.cmp(theirs));
 
-    // The number of fields that follow: never 0, which marks the epilogue.
+    // This is the number of fields that follow. It is never 0, which marks the epilogue.
     hasher.count(2 * headers.len() + 1);
     for (name, value) in headers {
         hasher.field(name.as_bytes());

@@ -15,7 +15,8 @@ const MAX_DEPTH: usize = 128;
 
 pub(super) enum Reading {
     Canonical(Digest),
-    /// Valid, but nested too deeply, or with a repeated member, on which parsers disagree.
+    /// The text is valid, but is nested too deeply or has a repeated member. Parsers disagree on
+    /// what a repeated member means, so only equal bytes are safely the same.
     BytesOnly,
     Invalid,
 }
@@ -53,12 +54,12 @@ impl Container {
     }
 }
 
-/// Keeps its own stack, a byte a level, so that no nesting can overflow the thread's.
+/// It keeps its own stack, of one byte for each level, so no nesting can overflow the thread's.
 /// Its methods return `None` on a syntax error.
 struct Parser<'a> {
     scanner: Scanner<'a>,
     open: Vec<Container>,
-    /// Dropped once the text proves to have no canonical form; only its syntax is checked then.
+    /// This is dropped if the text has no canonical form. Only the syntax is checked after that.
     canonical: Option<Canonical>,
     ignored: Pointers<'a>,
     /// While an ignored value is read, `canonical` waits here, with the depth to take it back at.

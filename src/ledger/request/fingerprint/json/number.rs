@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-/// An exponent this long, moved by the length of any body, still fits an `i64`.
+/// An exponent with this many digits still fits an `i64` after the decimal point is moved.
 const MAX_SMALL_EXPONENT_DIGITS: usize = 18;
 
 /// A number as it was written. The slices are ASCII digits.
@@ -45,7 +45,7 @@ impl Number<'_> {
         let digits = without_leading_zeros(self.exponent);
         let sign = if self.exponent_negative { -1 } else { 1 };
         if digits.len() > MAX_SMALL_EXPONENT_DIGITS {
-            // It outweighs any shift, so its sign stands.
+            // The exponent is larger than any shift, so adding the shift cannot change its sign.
             out.extend_from_slice(if self.exponent_negative { b"e-" } else { b"e" });
             return out.extend_from_slice(without_leading_zeros(&add(digits, sign * shift)));
         }
