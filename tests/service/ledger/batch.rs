@@ -8,6 +8,7 @@ use super::vocabulary::*;
 on_both_stores!(
     items_are_answered_in_order_and_fail_alone,
     a_second_reserve_of_one_key_never_acquires,
+    a_second_reserve_is_answered_when_the_first_is_refused,
     a_batch_never_waits,
     a_replay_that_does_not_fit_is_left_for_a_call_of_its_own,
 );
@@ -75,8 +76,7 @@ async fn items_are_answered_in_order_and_fail_alone(store: Store) {
 async fn a_second_reserve_of_one_key_never_acquires(store: Store) {
     let policy = "[namespace.default]\nhold = '10m'\naliases = { '/charges' = '/payments' }";
     let semel = Cluster::start(store, 1, policy).await;
-    // With no lease at hand the first call would wait, and the changed body meet no record yet.
-    semel.acquire(&request("earlier")).await;
+    // The replica has no lease yet, so the first item must wait for one while the rest are decided.
     let first = request("k").attempt_id("mine");
     let (calls, expected): (Vec<_>, Vec<_>) = [
         (first.clone(), "Acquired"),
@@ -84,6 +84,7 @@ async fn a_second_reserve_of_one_key_never_acquires(store: Store) {
         (first.clone().route("post /charges").namespace("default"), "InProgress"),
         (first.clone().attempt_id("theirs").resuming(), "InProgress"),
         (first.clone().json("[]"), "Conflict"),
+        (first.clone().route("POST /Payments/"), "Conflict"),
         (first.clone().route("POST /refunds"), "Acquired"),
         (first.scope("globex"), "Acquired"),
     ]
@@ -93,6 +94,17 @@ async fn a_second_reserve_of_one_key_never_acquires(store: Store) {
 
     assert_eq!(summaries(&semel, calls.clone()).await, expected);
     assert_eq!(summaries(&semel, calls).await, expected, "the batch is safe to send again");
+}
+
+async fn a_second_reserve_is_answered_when_the_first_is_refused(store: Store) {
+    let policy = "[namespace.default]
+                  quota.seats = { max = 0 }
+                  limit.calls = { max = 9, window = '1h', counts = 'all' }";
+    let semel = Cluster::start(store, 1, policy).await;
+    let first = request("k").claiming(claim("seats", "ada"));
+    let calls = [first, request("k").json("[]"), request("k")].map(Call::Reserve);
+    assert_eq!(summaries(&semel, calls).await, ["QuotaExceeded", "InProgress", "InProgress"]);
+    assert_eq!(semel.usage("calls").await.used, 3);
 }
 
 async fn a_batch_never_waits(store: Store) {

@@ -18,6 +18,7 @@ use crate::{
         refusal::Refusal,
     },
     proto::{Outcome, State},
+    store::Guard,
 };
 
 /// What the key and the payload alone call for, before limits and quotas have their say.
@@ -61,6 +62,9 @@ impl Try {
         });
         sharing.reverse();
         let Some(record) = sharing.pop().or_else(|| elsewhere.pop().filter(|_| is_full)) else {
+            if !self.may_acquire {
+                wait_for_earlier_calls(draft, keyed)?;
+            }
             let reuses_one = tombstones.iter().any(|tombstone| tombstone.address == address);
             let cleared = tombstones.first().filter(|_| is_crowded && !reuses_one);
             let create = Course::Create(keyed, cleared.map(|tombstone| tombstone.address.key()));
@@ -127,4 +131,19 @@ impl Try {
             Refusal { retry_after: Some(Duration::from_secs(1)), ..refusal },
         )
     }
+}
+
+/// Stops while an earlier call in this draft has looked at the same key and has no answer yet.
+///
+/// The first Reserve of a key in a batch may be waiting for a lease or a read. A later Reserve must
+/// not overtake it, because only the first one's record can show that the two conflict.
+fn wait_for_earlier_calls(draft: &Draft, keyed: &Keyed) -> Result<(), Stop> {
+    let (family, kept) = (keyed.family.prefix(), draft.kept());
+    let is_on_family =
+        |guard: &Guard| matches!(guard, Guard::NothingNewer { prefix, .. } if *prefix == family);
+    if !kept.guards.iter().any(is_on_family) {
+        return Ok(());
+    }
+    // Their writes must go first. If they have none, there is nothing to do until a lease comes.
+    Err(if kept.writes.is_empty() { Stop::NoLease } else { Stop::Again })
 }
