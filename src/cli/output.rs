@@ -17,33 +17,54 @@ pub struct Format {
 
 impl Format {
     pub fn print(self, json: Value, text: String) -> io::Result<()> {
-        print(if self.json { json_line(&json) } else { text }.as_bytes())
+        print(if self.json { json_text(&json) + "\n" } else { text }.as_bytes())
     }
 }
 
 /// A reader that has seen enough, as `head` has, is no failure.
 pub fn print(output: &[u8]) -> io::Result<()> {
-    match io::stdout().write_all(output) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result,
+    print_if_read(output).map(drop)
+}
+
+/// Like [`print`], and returns whether the reader is still there.
+pub fn print_if_read(output: &[u8]) -> io::Result<bool> {
+    match io::stdout().write_all(output).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
+/// The widths of a table that is printed in parts. A later part can only make a column wider.
+pub struct Columns<const N: usize>([usize; N]);
+
+impl<const N: usize> Default for Columns<N> {
+    fn default() -> Self {
+        Self([0; N])
+    }
+}
+
+impl<const N: usize> Columns<N> {
+    pub fn align(&mut self, rows: impl IntoIterator<Item = [String; N]>) -> String {
+        let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| escaped(&cell))).collect();
+        for (cell, column) in rows.iter().flat_map(|row| row.iter().zip(0..)) {
+            self.0[column] = self.0[column].max(cell.chars().count());
+        }
+        let mut text = String::new();
+        for row in &rows {
+            for (cell, width) in row.iter().zip(self.0) {
+                text.push_str(cell);
+                text.extend(std::iter::repeat_n(' ', width - cell.chars().count() + 2));
+            }
+            text.truncate(text.trim_end_matches(' ').len());
+            text.push('\n');
+        }
+        text
     }
 }
 
 /// Columns aligned with spaces.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| escaped(&cell))).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or_default());
-    let mut text = String::new();
-    for row in &rows {
-        for (cell, width) in row.iter().zip(widths) {
-            text.push_str(cell);
-            text.extend(std::iter::repeat_n(' ', width - cell.chars().count() + 2));
-        }
-        text.truncate(text.trim_end_matches(' ').len());
-        text.push('\n');
-    }
-    text
+    Columns::default().align(rows)
 }
 
 pub fn titled_table<const N: usize>(
@@ -67,7 +88,7 @@ pub fn escaped(text: &str) -> String {
 }
 
 /// JSON itself escapes only some of what a terminal obeys.
-fn json_line(json: &Value) -> String {
+pub fn json_text(json: &Value) -> String {
     let mut line = String::new();
     for character in json.to_string().chars() {
         if is_control(character) {
@@ -76,7 +97,7 @@ fn json_line(json: &Value) -> String {
             line.push(character);
         }
     }
-    line + "\n"
+    line
 }
 
 /// Counts the characters that reorder the text around them, too.
@@ -100,7 +121,7 @@ mod tests {
 
     #[test]
     fn json_is_safe_to_show_and_reads_back_the_same() {
-        let line = json_line(&HOSTILE.into());
+        let line = json_text(&HOSTILE.into());
         assert!(!line.trim_end().chars().any(is_control), "{line:?}");
         assert_eq!(serde_json::from_str::<String>(&line).unwrap(), HOSTILE);
     }

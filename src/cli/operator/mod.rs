@@ -1,7 +1,11 @@
 //! The commands that look into a running ledger, and change it.
 
+mod arguments;
+mod filter;
+mod paging;
 mod records;
 mod remote;
+mod resolve;
 mod rules;
 mod views;
 
@@ -22,12 +26,15 @@ pub enum Command {
     /// List records
     #[command(after_help = EXIT_CODES)]
     List(records::List),
-    /// Settle an abandoned record
+    /// Settle an abandoned record, or many
     #[command(after_help = EXIT_CODES)]
-    Resolve(records::Resolve),
+    Resolve(Box<resolve::Resolve>),
     /// Erase a committed record's body and labels; the key stays done
     #[command(after_help = EXIT_CODES)]
     Redact(records::Redact),
+    /// Remove a committed record whose response is wrong; the key's work can then run again
+    #[command(after_help = EXIT_CODES)]
+    Forget(records::Forget),
     /// Show where a caller stands against rate limits, charging nothing
     #[command(after_help = EXIT_CODES)]
     Usage(rules::Usage),
@@ -46,6 +53,7 @@ impl Command {
             Self::List(command) => command.run().await,
             Self::Resolve(command) => command.run().await,
             Self::Redact(command) => command.run().await,
+            Self::Forget(command) => command.run().await,
             Self::Usage(command) => command.run().await,
             Self::Override(command) => command.run().await,
             Self::Claims(command) => command.run().await,
@@ -62,11 +70,4 @@ pub fn exit_code(error: &anyhow::Error) -> ExitCode {
         Some(Code::Unavailable) => 6,
         _ => 1,
     })
-}
-
-#[derive(clap::Args)]
-struct InNamespace {
-    /// The policy's namespace
-    #[arg(long, short, env = "SEMEL_NAMESPACE", value_name = "NAME", default_value = "default")]
-    namespace: String,
 }

@@ -1,6 +1,6 @@
 //! Calls the first replica that answers.
 
-use std::{error::Error, fmt, num::NonZero, time::Duration};
+use std::{error::Error, fmt, time::Duration};
 
 use anyhow::Context;
 use tonic::{
@@ -13,7 +13,7 @@ use tonic_types::StatusExt;
 
 use crate::cli::{connection::Connection, output::escaped};
 
-/// Longer than the ledger takes to give up on its store.
+/// This is longer than the ledger waits for its store, so that the ledger's own error arrives.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub type Transport = InterceptedService<Channel, Bearer>;
@@ -42,7 +42,7 @@ impl Remote {
                 Ok(Err(status)) => status,
                 Err(_) => Status::unavailable(format!("{url} did not answer in {PATIENCE:?}")),
             };
-            // Only a failure of the connection has a source.
+            // A status has a source only if the connection failed.
             let status = match std::iter::successors(status.source(), |e| (*e).source()).last() {
                 Some(cause) => Status::unavailable(format!("cannot reach {url}: {cause}")),
                 None => status,
@@ -53,35 +53,6 @@ impl Remote {
             last = Some(status);
         }
         Err(Refused(last.expect("--ledger has a default")))
-    }
-}
-
-#[derive(Clone, Copy, clap::Args)]
-pub struct Paging {
-    /// Stop after this many
-    #[arg(long, value_name = "COUNT", default_value = "1000")]
-    limit: NonZero<usize>,
-}
-
-impl Paging {
-    /// Follows page tokens. Also says whether it reached the end.
-    pub async fn collect<T>(
-        self,
-        mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String), Refused>,
-    ) -> Result<(Vec<T>, bool), Refused> {
-        let limit = self.limit.get();
-        let (mut items, mut token) = page(String::new()).await?;
-        while !token.is_empty() && items.len() <= limit {
-            let (more, next) = page(token).await?;
-            items.extend(more);
-            token = next;
-        }
-        let complete = items.len() <= limit;
-        if !complete {
-            items.truncate(limit);
-            eprintln!("Showing only the first {limit}: raise --limit for more.");
-        }
-        Ok((items, complete))
     }
 }
 
@@ -97,11 +68,19 @@ impl Interceptor for Bearer {
     }
 }
 
-/// A call's failure, worded for a person.
+/// A failure, worded for a person. Its gRPC code chooses the exit code.
 #[derive(Debug)]
 pub struct Refused(Status);
 
 impl Refused {
+    pub fn bad_arguments(message: impl Into<String>) -> Self {
+        Self(Status::invalid_argument(message))
+    }
+
+    pub fn wrong_state(message: impl Into<String>) -> Self {
+        Self(Status::failed_precondition(message))
+    }
+
     pub fn code(&self) -> Code {
         self.0.code()
     }

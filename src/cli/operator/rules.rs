@@ -4,12 +4,16 @@ use clap::ArgGroup;
 use serde_json::json;
 
 use super::{
-    InNamespace,
-    remote::{Paging, Remote},
+    arguments::{InNamespace, pair},
+    paging::{Paging, Printer},
+    remote::Remote,
     views,
 };
 use crate::{
-    cli::{connection::Connection, output::Format},
+    cli::{
+        connection::Connection,
+        output::{Format, print},
+    },
     proto::{self, admin_client::AdminClient, ledger_client::LedgerClient},
 };
 
@@ -102,14 +106,15 @@ impl Override {
     async fn list(&self, remote: &Remote) -> anyhow::Result<()> {
         let page = async |page_token| {
             let namespace = self.within.namespace.clone();
-            let request = proto::ListOverridesRequest { namespace, page_size: 0, page_token };
+            let page_size = self.limit.page_size();
+            let request = proto::ListOverridesRequest { namespace, page_size, page_token };
             let list = async |to| AdminClient::new(to).list_overrides(request.clone()).await;
-            remote.call(list).await.map(|page| (page.overrides, page.next_page_token))
+            let page = remote.call(list).await?;
+            Ok((page.overrides, page.next_page_token))
         };
-        let (overrides, complete) = self.limit.collect(page).await?;
-        let json: Vec<_> = overrides.iter().map(views::override_json).collect();
-        let json = json!({"overrides": json, "complete": complete});
-        Ok(self.format.print(json, views::overrides_text(&overrides))?)
+        let mut printer = Printer::new(views::OVERRIDES, self.format);
+        let complete = self.limit.print(&mut printer, page).await?;
+        Ok(printer.finish(json!({"complete": complete}))?)
     }
 }
 
@@ -136,7 +141,8 @@ impl Claims {
             namespace: self.within.namespace,
             quota: self.quota,
             attributes: self.subject.into_iter().collect(),
-            ..Default::default()
+            page_size: self.limit.page_size(),
+            page_token: String::new(),
         };
         let remote = Remote::new(&self.connection)?;
         let mut usage = None;
@@ -144,20 +150,15 @@ impl Claims {
             let request = proto::ListClaimsRequest { page_token, ..filter.clone() };
             let list = async |to| AdminClient::new(to).list_claims(request.clone()).await;
             let page = remote.call(list).await?;
-            usage = page.usage.or(usage.take());
+            if usage.is_none() && !self.format.json {
+                print((views::usage_text(page.usage.as_slice()) + "\n").as_bytes())?;
+            }
+            usage = Some(page.usage.unwrap_or_default());
             Ok((page.claims, page.next_page_token))
         };
-        let (claims, complete) = self.limit.collect(page).await?;
-        let usage = usage.unwrap_or_default();
-        let json: Vec<_> = claims.iter().map(views::claim_json).collect();
-        let json =
-            json!({"usage": views::usage_json(&usage), "claims": json, "complete": complete});
-        let text = views::usage_text(&[usage]) + "\n" + &views::claims_text(&claims);
-        Ok(self.format.print(json, text)?)
+        let mut printer = Printer::new(views::CLAIMS, self.format);
+        let complete = self.limit.print(&mut printer, page).await?;
+        let usage = usage.as_ref().map(views::usage_json);
+        Ok(printer.finish(json!({"usage": usage, "complete": complete}))?)
     }
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.into(), value.into()))
 }

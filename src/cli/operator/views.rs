@@ -6,9 +6,31 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use prost_types::Timestamp;
 use serde_json::{Value, json};
 
+use super::paging::View;
 use crate::{
     cli::output::{escaped, table, titled_table},
-    proto::{Checkpoint, Claim, Override, Record, Reservation, Response, Usage},
+    proto::{AbandonCause, Checkpoint, Claim, Override, Record, Reservation, Response, Usage},
+};
+
+pub const RECORDS: View<Record, 8> = View {
+    name: "records",
+    titles: ["RECORD", "STATE", "ATTEMPT", "CREATED", "KEY", "ENDPOINT", "LABELS", "REASON"],
+    row: record_row,
+    json: record_json,
+};
+
+pub const OVERRIDES: View<Override, 3> = View {
+    name: "overrides",
+    titles: ["RULE", "MAX", "SUBJECT"],
+    row: |it| [it.rule.clone(), it.max().to_string(), pairs(&it.subject)],
+    json: |it| json!({"rule": it.rule, "subject": it.subject, "max": it.max}),
+};
+
+pub const CLAIMS: View<Claim, 2> = View {
+    name: "claims",
+    titles: ["RESOURCE", "EXPIRES"],
+    row: |claim| [claim.resource.clone(), time(claim.expire_time)],
+    json: claim_json,
 };
 
 pub fn record_text(record: &Record) -> String {
@@ -20,11 +42,13 @@ pub fn record_text(record: &Record) -> String {
         ("Key", key.value),
         ("Endpoint", endpoint(record)),
         ("Attempt", record.attempt.to_string()),
+        ("Reason", abandon_reason(record)),
         ("Created", time(record.create_time)),
         ("Attempt began", time(record.attempt_time)),
         ("Held until", time(record.hold_expire_time)),
         ("Committed", time(record.commit_time)),
         ("Kept until", time(record.expire_time)),
+        ("Key id", record.key_id.clone()),
         ("Trace", record.trace_id.clone()),
         ("Checkpoint", record.checkpoint.as_ref().map(checkpoint_text).unwrap_or_default()),
     ];
@@ -41,25 +65,29 @@ pub fn record_text(record: &Record) -> String {
         Err(_) => (format!("{} bytes, not text: see --json", response.body.len()), ""),
     };
     rows.push(("Body", note));
-    // Indented, so that a body cannot pass for more fields.
+    // The body is indented, so that its lines cannot be mistaken for more fields.
     let lines = text.split_terminator('\n').map(|line| format!("  {}\n", escaped(line)));
     fields(rows) + &lines.collect::<String>()
 }
 
-pub fn records_text(records: &[Record]) -> String {
-    let row = |record: &Record| {
-        [
-            record.id.clone(),
-            state(record),
-            record.attempt.to_string(),
-            time(record.create_time),
-            record.key.as_ref().map(|key| key.value.clone()).unwrap_or_default(),
-            endpoint(record),
-            pairs(&record.labels),
-        ]
-    };
-    let titles = ["RECORD", "STATE", "ATTEMPT", "CREATED", "KEY", "ENDPOINT", "LABELS"];
-    titled_table(titles, records.iter().map(row))
+/// Enough on one line to tell which request a record belongs to, and why it is stuck.
+pub fn record_summary(record: &Record) -> String {
+    let [_, _, _, created, key, endpoint, labels, reason] = record_row(record);
+    let parts = [created, key, endpoint, labels, reason];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("  ")
+}
+
+fn record_row(record: &Record) -> [String; 8] {
+    [
+        record.id.clone(),
+        state(record),
+        record.attempt.to_string(),
+        time(record.create_time),
+        record.key.as_ref().map(|key| key.value.clone()).unwrap_or_default(),
+        endpoint(record),
+        pairs(&record.labels),
+        abandon_reason(record),
+    ]
 }
 
 pub fn record_json(record: &Record) -> Value {
@@ -82,6 +110,14 @@ pub fn record_json(record: &Record) -> Value {
         "commit_time": time_json(record.commit_time),
         "expire_time": time_json(record.expire_time),
         "trace_id": record.trace_id,
+        "key_id": record.key_id,
+        "fingerprint": record.fingerprint,
+        "abandon_cause": match record.abandon_cause() {
+            AbandonCause::Unspecified => None,
+            AbandonCause::HoldLapsed => Some("hold_lapsed"),
+            AbandonCause::Released => Some("released"),
+        },
+        "release_reason": record.release_reason,
     })
 }
 
@@ -101,6 +137,8 @@ pub fn reservation_json(reservation: &Reservation) -> Value {
     json!({
         "token": reservation.token,
         "record_id": reservation.record_id,
+        "key_id": reservation.key_id,
+        "fingerprint": reservation.fingerprint,
         "attempt": reservation.attempt,
         "fence": reservation.fence,
         "hold_seconds": seconds(reservation.hold),
@@ -130,21 +168,7 @@ pub fn usage_json(usage: &Usage) -> Value {
     })
 }
 
-pub fn overrides_text(overrides: &[Override]) -> String {
-    let row = |o: &Override| [o.rule.clone(), o.max().to_string(), pairs(&o.subject)];
-    titled_table(["RULE", "MAX", "SUBJECT"], overrides.iter().map(row))
-}
-
-pub fn override_json(Override { rule, subject, max }: &Override) -> Value {
-    json!({"rule": rule, "subject": subject, "max": max})
-}
-
-pub fn claims_text(claims: &[Claim]) -> String {
-    let row = |claim: &Claim| [claim.resource.clone(), time(claim.expire_time)];
-    titled_table(["RESOURCE", "EXPIRES"], claims.iter().map(row))
-}
-
-pub fn claim_json(Claim { quota, resource, expire_time }: &Claim) -> Value {
+fn claim_json(Claim { quota, resource, expire_time }: &Claim) -> Value {
     json!({"quota": quota, "resource": resource, "expire_time": time_json(*expire_time)})
 }
 
@@ -187,8 +211,17 @@ fn fields(rows: Vec<(&str, String)>) -> String {
     table(present.map(|(name, value)| [name.into(), value]))
 }
 
-fn state(record: &Record) -> String {
+pub fn state(record: &Record) -> String {
     record.state().as_str_name().trim_start_matches("STATE_").to_lowercase()
+}
+
+fn abandon_reason(record: &Record) -> String {
+    match (record.abandon_cause(), record.release_reason.as_str()) {
+        (AbandonCause::Unspecified, _) => String::new(),
+        (AbandonCause::HoldLapsed, _) => "hold lapsed".to_owned(),
+        (AbandonCause::Released, "") => "released".to_owned(),
+        (AbandonCause::Released, reason) => format!("released: {reason}"),
+    }
 }
 
 fn endpoint(record: &Record) -> String {
@@ -209,7 +242,7 @@ fn time_json(time: Option<Timestamp>) -> Value {
     time.map(|time| time.to_string()).into()
 }
 
-/// Rounded up to a second. Days are the largest unit, as in a policy.
+/// Rounds up to a whole second. Days are the largest unit, as in a policy.
 fn duration(duration: Option<prost_types::Duration>) -> String {
     const DAY: u64 = 24 * 3600;
     let Some(whole) = seconds(duration).map(|seconds| seconds.ceil() as u64) else {

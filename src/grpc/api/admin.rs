@@ -5,11 +5,30 @@ use std::sync::Arc;
 use tonic::{Code, Request, Status};
 use tonic_types::StatusExt;
 
-use super::{Api, Caller, Reply, address::Addressed, caller};
+use super::{
+    Api, Caller, Reply,
+    address::{Addressed, addressed},
+    caller,
+    observer::plain_answers,
+};
 use crate::{
     engine::Engine,
     proto::{admin_server::Admin, resolve_request::Verdict, *},
 };
+
+addressed! {
+    admin: true,
+    ListRecordsRequest by name(namespace),
+    ResolveRequest by record_id(record_id),
+    RedactRequest by record_id(record_id),
+    ForgetRequest by record_id(record_id),
+    SetOverrideRequest by name(namespace),
+    ListOverridesRequest by name(namespace),
+    ListClaimsRequest by name(namespace),
+}
+
+plain_answers!(ListRecordsResponse, ResolveResponse, RedactResponse, ForgetResponse);
+plain_answers!(SetOverrideResponse, ListOverridesResponse, ListClaimsResponse);
 
 #[tonic::async_trait]
 impl Admin for Api {
@@ -44,14 +63,14 @@ impl Admin for Api {
     }
 
     async fn redact(&self, request: Request<RedactRequest>) -> Reply<RedactResponse> {
-        let audit = self
-            .audit(&request, Change::Redact { record_id: request.get_ref().record_id.clone() })?;
+        let record_id = request.get_ref().record_id.clone();
+        let audit = self.audit(&request, Change::Record { call: "Redact", record_id })?;
         audit.close(self.answer("Redact", request, Engine::redact).await)
     }
 
     async fn forget(&self, request: Request<ForgetRequest>) -> Reply<ForgetResponse> {
         let record_id = request.get_ref().record_id.clone();
-        let audit = self.audit(&request, Change::Forget { record_id })?;
+        let audit = self.audit(&request, Change::Record { call: "Forget", record_id })?;
         audit.close(self.answer("Forget", request, Engine::forget).await)
     }
 
@@ -82,12 +101,11 @@ impl Api {
 
 enum Change {
     Resolve { record_id: String, attempt: u32, verdict: &'static str },
-    Redact { record_id: String },
-    Forget { record_id: String },
+    Record { call: &'static str, record_id: String },
     SetOverride { rule: String, subject: String, max: Option<u64> },
 }
 
-/// Writes its line when dropped, so that a change whose caller hangs up has one too.
+/// Writes its line when it is dropped, so that a change is logged even if its caller hangs up.
 struct Audit {
     caller: Arc<Caller>,
     namespace: String,
@@ -99,7 +117,7 @@ impl Audit {
     fn close<R>(mut self, reply: Reply<R>) -> Reply<R> {
         self.result = match &reply {
             Ok(_) => Some("OK".to_owned()),
-            // It changed nothing, and its fields may hold any text.
+            // A refused call changed nothing and its fields are unchecked, so it is not logged.
             Err(status) if status.code() != Code::Unavailable => None,
             Err(status) => status.get_details_error_info().map(|info| info.reason),
         };
@@ -115,11 +133,8 @@ impl Drop for Audit {
             Change::Resolve { record_id, attempt, verdict } => {
                 tracing::info!(target: "audit", client, namespace, record_id, attempt, verdict, result, "Resolve");
             }
-            Change::Redact { record_id } => {
-                tracing::info!(target: "audit", client, namespace, record_id, result, "Redact");
-            }
-            Change::Forget { record_id } => {
-                tracing::info!(target: "audit", client, namespace, record_id, result, "Forget");
+            Change::Record { call, record_id } => {
+                tracing::info!(target: "audit", client, namespace, record_id, result, "{call}");
             }
             Change::SetOverride { rule, subject, max } => {
                 tracing::info!(target: "audit", client, namespace, rule, subject, max, result, "SetOverride");

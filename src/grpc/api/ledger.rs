@@ -2,12 +2,30 @@
 
 use tonic::{Request, Response};
 
-use super::{Api, Reply, authorise, caller, context, observer::Observed};
+use super::{
+    Api, Reply,
+    address::{Addressed, addressed},
+    authorise, caller, context,
+    observer::{Observed, plain_answers},
+};
 use crate::{
     engine::{Engine, Item},
-    ledger::{Error, MAX_BATCH_ITEMS},
+    ledger::{Error, MAX_BATCH_ITEMS, NamespaceId},
     proto::{ledger_server::Ledger, *},
 };
+
+addressed! {
+    admin: false,
+    ReserveRequest by key(key),
+    CommitRequest by token(token),
+    GetRequest by record(record),
+    ExtendRequest by token(token),
+    ReleaseRequest by token(token),
+    AdmitRequest by name(namespace),
+    UpdateClaimsRequest by name(namespace),
+}
+
+plain_answers!(CommitResponse, GetResponse, ExtendResponse, ReleaseResponse);
 
 #[tonic::async_trait]
 impl Ledger for Api {
@@ -68,6 +86,17 @@ impl Ledger for Api {
             }
         });
         Ok(Response::new(BatchResponse { items: items.collect() }))
+    }
+}
+
+impl Addressed for Item {
+    fn namespace(&self) -> Result<NamespaceId, Error> {
+        match self {
+            Self::Reserve(request) => request.namespace(),
+            Self::Commit(request) => request.namespace(),
+            Self::Extend(request) => request.namespace(),
+            Self::Release(request) => request.namespace(),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The Ledger and Admin services: authorises each call, hands it to the engine and counts it.
+//! The Ledger and Admin services, which authorise each call, hand it to the engine and count it.
 
 mod address;
 mod admin;
@@ -20,6 +20,9 @@ use crate::{
     engine::{Context, Engine},
     ledger::{Error, NamespaceId},
 };
+
+/// A status travels in HTTP/2 headers, of which some clients accept only 8 KiB.
+const MAX_NAMES_SHOWN: usize = 20;
 
 type Reply<R> = Result<Response<R>, Status>;
 
@@ -47,7 +50,28 @@ impl Api {
             Err(error) => Err(error),
         };
         self.observer.call(method, namespace, &result);
-        Ok(Response::new(result?.into_response()))
+        match result {
+            Ok(answer) => Ok(Response::new(answer.into_response())),
+            Err(error @ Error::UnknownNamespace(_)) => Err(self.with_usable_names(error, &caller)),
+            // A caller that is kept to some namespaces is not told whether any other exists.
+            Err(error @ Error::NotAllowed) if namespace.is_some_and(|id| !caller.may_use(id)) => {
+                Err(self.with_usable_names(error, &caller))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Helps a caller that has mistyped a namespace, or left it out.
+    fn with_usable_names(&self, error: Error, caller: &Caller) -> Status {
+        let namespaces = self.engine.namespaces();
+        let mut usable = namespaces.names().filter(|(id, _)| caller.may_use(*id));
+        let shown: Vec<_> = usable.by_ref().take(MAX_NAMES_SHOWN).map(|(_, name)| name).collect();
+        let names = match (shown.join(", "), usable.count()) {
+            (names, _) if names.is_empty() => "none".to_owned(),
+            (names, 0) => names,
+            (names, more) => format!("{names} and {more} more"),
+        };
+        status::with_message(&error, format!("{error}; the namespaces that you may use: {names}"))
     }
 }
 
@@ -55,7 +79,7 @@ fn caller<Q>(request: &Request<Q>) -> Result<Arc<Caller>, Error> {
     request.extensions().get().cloned().ok_or(Error::BadCredentials)
 }
 
-/// The request's namespace, if it names one, and whether the caller may make it there.
+/// Returns the request's namespace, if it names one, and whether the caller may make the request.
 fn authorise<Q: Addressed>(
     caller: &Caller,
     request: &Q,

@@ -92,7 +92,7 @@ impl Observer {
         (namespace, facts)
     }
 
-    /// Empty for a namespace that is not in the policy.
+    /// The namespace's name, which is empty if the policy has no such namespace.
     pub fn name(&self, namespace: Option<NamespaceId>) -> String {
         let namespaces = self.engine.namespaces();
         namespace
@@ -102,9 +102,10 @@ impl Observer {
     }
 }
 
+/// Implements [`Observed`] for the answers that are always counted as "OK".
 macro_rules! plain_answers {
-    ($($response:ident),*) => {$(
-        impl Observed for proto::$response {
+    ($($response:ident),* $(,)?) => {$(
+        impl $crate::grpc::api::observer::Observed for $response {
             type Response = Self;
 
             fn into_response(self) -> Self {
@@ -113,10 +114,7 @@ macro_rules! plain_answers {
         }
     )*};
 }
-
-plain_answers!(CommitResponse, GetResponse, ExtendResponse, ReleaseResponse);
-plain_answers!(ListRecordsResponse, ResolveResponse, RedactResponse, ForgetResponse);
-plain_answers!(SetOverrideResponse, ListOverridesResponse, ListClaimsResponse);
+pub(super) use plain_answers;
 
 impl Observed for Replied<proto::ReserveResponse> {
     type Response = proto::ReserveResponse;

@@ -30,22 +30,26 @@ fn classify(error: &Error) -> (Code, ErrorReason) {
     }
 }
 
-/// Such as `NO_RECORD`.
+/// The name of the error's reason, such as `NO_RECORD`.
 pub fn reason(error: &Error) -> &'static str {
     classify(error).1.as_str_name().trim_start_matches("ERROR_REASON_")
 }
 
+pub fn with_message(error: &Error, message: String) -> Status {
+    let mut details = ErrorDetails::with_error_info(reason(error), "semel", HashMap::new());
+    match error {
+        Error::BadRequest { field, problem } => {
+            _ = details.add_bad_request_violation(field, problem)
+        }
+        Error::Overloaded => _ = details.set_retry_info(Some(OVERLOAD_PAUSE)),
+        _ => {}
+    }
+    Status::with_error_details(classify(error).0, message, details)
+}
+
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let mut details = ErrorDetails::with_error_info(reason(&error), "semel", HashMap::new());
-        match &error {
-            Error::BadRequest { field, problem } => {
-                _ = details.add_bad_request_violation(field, problem)
-            }
-            Error::Overloaded => _ = details.set_retry_info(Some(OVERLOAD_PAUSE)),
-            _ => {}
-        }
-        Self::with_error_details(classify(&error).0, error.to_string(), details)
+        with_message(&error, error.to_string())
     }
 }
 

@@ -10,16 +10,21 @@ use crate::{
     policy::{Namespace, Policy},
 };
 
-pub struct Namespaces(HashMap<NamespaceId, Arc<Namespace>>);
+pub struct Namespaces {
+    by_id: HashMap<NamespaceId, Arc<Namespace>>,
+    /// In order of name.
+    ids: Vec<NamespaceId>,
+}
 
 impl Namespaces {
     pub fn new(policy: &Policy) -> Self {
-        Self(
-            policy
-                .namespaces()
-                .map(|found| (NamespaceId::of(&found.name), found.clone()))
-                .collect(),
-        )
+        let ids: Vec<_> = policy.namespaces().map(|found| NamespaceId::of(&found.name)).collect();
+        Self { by_id: ids.iter().copied().zip(policy.namespaces().cloned()).collect(), ids }
+    }
+
+    /// Every namespace's id and name, in order of name.
+    pub fn names(&self) -> impl Iterator<Item = (NamespaceId, &str)> {
+        self.ids.iter().map(|id| (*id, self.by_id[id].name.as_str()))
     }
 
     pub fn named(&self, name: &str) -> Result<(NamespaceId, &Arc<Namespace>), Error> {
@@ -29,8 +34,8 @@ impl Namespaces {
         Ok((id, self.with_id(id).ok_or_else(unknown)?))
     }
 
-    /// `None` once the namespace has left the policy. Work that began in it can still finish.
+    /// Returns `None` if the namespace has left the policy. Work that began in it can still finish.
     pub fn with_id(&self, id: NamespaceId) -> Option<&Arc<Namespace>> {
-        self.0.get(&id)
+        self.by_id.get(&id)
     }
 }

@@ -102,6 +102,7 @@ async fn tokens_and_record_ids_are_useless_to_a_client_of_another_namespace() {
         ledger.update_claims(other.sends(UpdateClaimsRequest::default())).await.err(),
         admin.list_records(other.sends(ListRecordsRequest::default())).await.err(),
         admin.resolve(other.sends(resolve)).await.err(),
+        admin.forget(other.sends(ForgetRequest { record_id: record_id.clone() })).await.err(),
         admin.redact(other.sends(RedactRequest { record_id })).await.err(),
         admin.set_override(other.sends(change)).await.err(),
         admin.list_overrides(other.sends(ListOverridesRequest::default())).await.err(),
@@ -174,4 +175,24 @@ async fn a_token_is_rotated_without_a_restart_or_a_new_connection() {
     reloads(&cluster, "clients", "applied", 2).await;
     assert_eq!(reserve(&cluster, &old, "third").await.unwrap_err().code(), Code::Unauthenticated);
     reserve(&cluster, &new, "third").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_mistyped_namespace_lists_only_the_names_that_the_caller_may_use() {
+    let (shop, all) = (Client::new("shop -n other,retired").await, Client::new("all -n *").await);
+    let files = Files::new();
+    let cluster = serve_to(&files, &[&shop, &all]).await;
+    let refusal = async |client: &Client, namespace| {
+        let call = client.sends(request("key").namespace(namespace));
+        let status = cluster.ledger().reserve(call).await.unwrap_err();
+        (reason(&status), status.message().rsplit("may use: ").next().unwrap().to_owned())
+    };
+    assert_eq!(
+        refusal(&all, "othr").await,
+        (ErrorReason::UnknownNamespace, "default, other".into())
+    );
+    assert_eq!(refusal(&shop, "retired").await, (ErrorReason::UnknownNamespace, "other".into()));
+    for hidden in ["othr", "default"] {
+        assert_eq!(refusal(&shop, hidden).await, (ErrorReason::NotAllowed, "other".into()));
+    }
 }

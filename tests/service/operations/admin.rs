@@ -1,12 +1,12 @@
-//! ListRecords, Resolve and Redact.
+//! ListRecords, Resolve, Redact and Forget.
 
 use semel::proto::{resolve_request::Verdict, *};
 use tonic::Status;
 
 use super::fixtures::{abandon, log};
 use crate::support::{
-    BuildReserve, Cluster, Replica, Store, claim, on_both_stores, patiently, reason, request,
-    response,
+    BuildReserve, Cluster, Replica, Store, claim, noise, on_both_stores, patiently, reason,
+    request, response,
 };
 
 const POLICY: &str = "[namespace.default.quota.seats]\nmax = 1\n[namespace.other]\n";
@@ -16,6 +16,7 @@ on_both_stores!(
     each_verdict_settles_a_record_and_fences_its_attempt,
     resolve_changes_only_the_abandoned_attempt_that_it_names,
     redact_erases_the_body_and_labels_and_the_key_stays_done,
+    forget_lets_a_committed_key_run_again_and_keeps_its_claims,
 );
 
 /// The keys of every page, sorted.
@@ -171,4 +172,34 @@ async fn redact_erases_the_body_and_labels_and_the_key_stays_done(store: Store) 
         assert_eq!(after.expire_time, before.expire_time);
         assert_eq!(cluster.outcome(&call).await, Outcome::NotReplayable);
     }
+}
+
+async fn forget_lets_a_committed_key_run_again_and_keeps_its_claims(store: Store) {
+    let cluster = Cluster::start(store, 1, POLICY).await;
+    let call = request("key").claiming(claim("seats", "ada"));
+    let first = cluster.acquire(&call).await;
+    let forget = async || {
+        let call = ForgetRequest { record_id: first.record_id.clone() };
+        patiently(|| async { cluster.admin().forget(call.clone()).await }).await
+    };
+    assert_eq!(reason(&forget().await.unwrap_err()), ErrorReason::WrongState);
+    let wrong = response(noise(1, 100_000));
+    cluster.commit(&first.token, wrong.clone()).await.unwrap();
+    forget().await.unwrap();
+
+    // A Commit that is sent again must not bring the response back.
+    let resent = cluster.commit(&first.token, wrong).await.unwrap_err();
+    assert_eq!(reason(&resent), ErrorReason::ReservationLost);
+    let other = request("other").claiming(claim("seats", "grace"));
+    assert_eq!(cluster.outcome(&other).await, Outcome::QuotaExceeded);
+
+    let second = cluster.complete(&call, response("right")).await;
+    assert_eq!((second.attempt, &second.key_id), (1, &first.key_id));
+    assert_eq!(reason(&forget().await.unwrap_err()), ErrorReason::NoRecord);
+    assert_eq!(cluster.reserve(&call).await.response.unwrap().body, "right");
+
+    let audit: Vec<_> =
+        log(&cluster).into_iter().filter(|line| line["target"] == "audit").collect();
+    let [line] = &audit[..] else { panic!("one change, but {audit:?}") };
+    assert!(line["message"] == "Forget" && line["record_id"] == *first.record_id, "{line}");
 }

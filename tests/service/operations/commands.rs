@@ -53,10 +53,13 @@ async fn exit_codes_tell_failures_apart() {
     let run = async |line: &str| Run::of(operator(&cluster, line)).await;
     run("get --key key").await.fails(2, "--scope");
     run(&format!("resolve {id} --attempt 1")).await.fails(2, "--no-effect");
-    run("get --scop=acme").await.fails(2, "--scop");
+    for mistyped in ["get --scop=acme", "get --scop acme --key key", "resolve --all --scop acme"] {
+        run(mistyped).await.fails(2, "a similar argument exists: '--scope'");
+    }
+    run("forget --jsn").await.fails(2, "a similar argument exists: '--json'");
     run("get order-1").await.fails(2, "not a record's id");
     run(&format!("get -{}", "A".repeat(id.len() - 1))).await.fails(3, "NO_RECORD");
-    run("list --namespace nowhere").await.fails(2, "UNKNOWN_NAMESPACE");
+    run("list --namespace nowhere").await.fails(2, "may use: default (UNKNOWN_NAMESPACE)");
     run("get --scope acme --key none").await.fails(3, "NO_RECORD");
     run(&format!("redact {id}")).await.fails(5, "WRONG_STATE");
 

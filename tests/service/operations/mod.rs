@@ -10,6 +10,7 @@ mod encryption;
 pub mod fixtures;
 mod lifecycle;
 pub mod lists;
+mod on_call;
 mod overload;
 mod process;
 mod reload;

@@ -149,7 +149,11 @@ async fn check_counters(semel: &Replica, scope: &str, tokens: &Tokens) {
 
     let owner = Owner::account(scope);
     assert_eq!(semel.resources(&owner, "projects").await, ["kept", "lasting", "made"]);
+    let claiming = request("claiming").scope(scope);
+    let stored = semel.get(&claiming).await.unwrap();
     semel.release(&tokens.claiming, true).await.unwrap();
+    let anew = semel.acquire(&claiming).await;
+    assert_eq!((anew.key_id, anew.fingerprint), (stored.key_id, stored.fingerprint));
     assert_eq!(semel.claims(&owner, "projects").await, claims()[..2]);
     let usage = semel.update(owner.give_back([claim("projects", "kept")])).await.usage;
     assert_eq!((usage[0].used, usage[0].max), (1, 7));
