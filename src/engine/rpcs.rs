@@ -205,7 +205,8 @@ impl Engine {
     }
 }
 
-/// A new holder's fence is the revision of the write that acquired, which no decision can know.
+/// A new holder's fence is the revision of the write that acquired the key. The decision is made
+/// before that write, so the fence is filled in here.
 fn set_fence(reservation: &mut Option<proto::Reservation>, written: Option<Revision>) {
     if let (Some(reservation), Some(written)) = (reservation, written)
         && reservation.fence == UNWRITTEN

@@ -1,13 +1,13 @@
 //! The methods of the API, as the transport sees them.
 
-/// How much is lost when a call is refused for overload. The lowest goes first.
+/// How much is lost if a call is refused. Under overload, the first of these is refused first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
-    /// Starts work, or only reads.
+    /// The call starts work, or only reads.
     Starting,
-    /// May do either.
+    /// The call may start work or finish it.
     Mixed,
-    /// Finishes work that was granted, which is otherwise abandoned.
+    /// The call finishes work that was granted. If it is refused, that work may be abandoned.
     Finishing,
 }
 

@@ -11,7 +11,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::engine::Context;
 
-/// The most by which a call gives up early, so that its caller hears why.
+/// A call gives up at most this long before its deadline, so that its caller hears the reason.
 const TIME_TO_ANSWER: Duration = Duration::from_millis(250);
 
 pub fn of(metadata: &MetadataMap) -> Context {
@@ -45,7 +45,7 @@ fn own_trace() -> Option<Bytes> {
     Some([&ids.trace_id().to_bytes()[..], &ids.span_id().to_bytes()].concat().into())
 }
 
-/// With no exporter there is no span, but the record still names the caller's trace.
+/// Without an exporter the call has no span of its own, so the record names the caller's trace.
 fn parse_traceparent(header: &str) -> Option<Bytes> {
     let mut ids = [0; 24];
     let mut parts = header.split('-').skip(1);

@@ -127,7 +127,7 @@ impl Address {
     }
 }
 
-/// Random, and new for each call. It lets a call recognise its own write.
+/// A random value that is new for each call, so that the call can recognise its own write.
 pub type Nonce = [u8; 16];
 
 /// Proof of one attempt.
@@ -182,7 +182,7 @@ impl RecordId {
         BASE64_URL_SAFE_NO_PAD.encode(self.bytes())
     }
 
-    /// Where a response too large for its record is.
+    /// The key of a response that is too large to be stored in its record.
     pub fn response_key(&self) -> Bytes {
         join(&[RESPONSE, &self.bytes()])
     }
@@ -216,7 +216,7 @@ impl Subject {
         join(&[COUNTER, &self.0])
     }
 
-    /// Exists for as long as the charges in a counter that has no lease do.
+    /// For a counter that has no lease, this key exists for as long as its charges count.
     pub fn charged(self) -> Bytes {
         join(&[CHARGED, &self.0])
     }
@@ -248,7 +248,7 @@ impl Subject {
     }
 }
 
-/// Counters are the only keys that replicas compete for without end.
+/// Counters are the only keys that replicas keep competing to write.
 pub fn is_counter(key: &[u8]) -> bool {
     key.starts_with(COUNTER)
 }
@@ -268,7 +268,7 @@ pub fn marker(lease: LeaseId) -> Bytes {
     join(&[MARKER, &lease.0.to_be_bytes()])
 }
 
-/// Notes the tick at which a retention lease is overdue. The earliest sort first.
+/// The key that says at which tick a retention lease is overdue. Earlier ticks sort first.
 pub fn due(tick: u64, lease: LeaseId) -> Bytes {
     join(&[DUE, &tick.to_be_bytes(), &lease.0.to_be_bytes()])
 }

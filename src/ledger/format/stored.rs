@@ -9,16 +9,16 @@ use crate::proto;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub enum Stage {
-    /// In progress while one of its holds lasts, and abandoned after.
+    /// The record is in progress while one of its holds lasts, and is abandoned after that.
     Begun = 0,
     Committed = 1,
-    /// Abandoned, and its attempt may not come back.
+    /// The record is abandoned, and its attempt can neither Commit nor Extend.
     Released = 2,
     /// A tombstone: the key is free.
     Freed = 3,
 }
 
-/// The fields that a committed record keeps have the one-byte tags.
+/// Tags up to 15 take only one byte, so they went to the fields that a committed record keeps.
 #[derive(Clone, PartialEq, Message)]
 pub struct Record {
     #[prost(enumeration = "Stage", tag = "1")]
@@ -33,7 +33,7 @@ pub struct Record {
     pub key: String,
     #[prost(string, tag = "5")]
     pub method: String,
-    /// As it was sent, without its query.
+    /// The path as it was sent, without its query.
     #[prost(string, tag = "6")]
     pub path: String,
     /// What the path stood for when the record was made, if that differed.
@@ -61,16 +61,17 @@ pub struct Record {
     /// When the latest attempt began, unless it is the first.
     #[prost(uint64, optional, tag = "17")]
     pub attempt_time: Option<u64>,
-    /// Zero while the write that acquired is the latest, whose revision it then is.
+    /// The revision of the write that acquired. That write cannot know its own revision, so it
+    /// stores zero, and the next write of the record fills this in.
     #[prost(int64, tag = "18")]
     pub fence: i64,
     /// A hash of the caller's `attempt_id`.
     #[prost(bytes = "bytes", tag = "19")]
     pub attempt_id: Bytes,
-    /// Longest first.
+    /// The leases that hold the record, with the longest first.
     #[prost(message, repeated, tag = "20")]
     pub holds: Vec<HoldLease>,
-    /// Only to be shown: markers alone decide whether a record is held.
+    /// This is only shown to people. Whether a record is held depends on its holds' markers alone.
     #[prost(uint64, tag = "21")]
     pub hold_expire_time: u64,
     #[prost(message, optional, tag = "22")]
@@ -131,7 +132,7 @@ pub struct HoldLease {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Response {
-    /// Of the response as it was sent, to recognise a repeated Commit.
+    /// A digest of the response as it was sent, by which a repeated Commit is recognised.
     #[prost(fixed64, tag = "1")]
     pub digest: u64,
     /// An encoded `semel.v1.Response`.
@@ -153,7 +154,7 @@ pub struct Response {
 pub struct RecordClaim {
     #[prost(message, required, tag = "1")]
     pub claim: proto::Claim,
-    /// So that giving it back needs neither the attributes nor today's policy.
+    /// With this, giving the claim back needs neither the call's attributes nor today's policy.
     #[prost(bytes = "bytes", tag = "2")]
     pub subject: Bytes,
 }
@@ -175,8 +176,8 @@ pub struct Counter {
     /// An override. It lives here so that every decision sees it at no extra cost.
     #[prost(uint64, optional, tag = "1")]
     pub max: Option<u64>,
-    /// One for each window and algorithm in use, so that replicas which disagree about the policy
-    /// for a while do not keep resetting each other.
+    /// There is a tally for each window and algorithm in use. While a new policy reaches the
+    /// replicas, those with the old policy and those with the new then do not reset each other.
     #[prost(message, repeated, tag = "2")]
     pub tallies: Vec<Tally>,
     #[prost(uint64, tag = "3")]
@@ -217,16 +218,16 @@ pub struct Tally {
     pub algorithm: i32,
     #[prost(uint64, tag = "2")]
     pub window_millis: u64,
-    /// The time that the rest describes. It never goes back.
+    /// The time at which the other fields were right. It never goes back.
     #[prost(uint64, tag = "3")]
     pub time: u64,
     /// After this long with no charge, nothing is left to count.
     #[prost(uint64, tag = "4")]
     pub life_millis: u64,
-    /// Windows: the charges still counted, oldest first.
+    /// For a sliding or fixed window, the charges that still count, with the oldest first.
     #[prost(message, repeated, tag = "5")]
     pub slots: Vec<Slot>,
-    /// Buckets: the whole tokens missing, and a further `fraction / window_millis` of one.
+    /// A bucket lacks this many whole tokens, and `fraction / window_millis` of another token.
     #[prost(uint64, tag = "6")]
     pub missing: u64,
     #[prost(uint64, tag = "7")]

@@ -9,6 +9,7 @@ mod record;
 mod reserve;
 mod response;
 mod sweep;
+mod views;
 
 pub use self::{
     attempt::{Commit, Extend, Release},

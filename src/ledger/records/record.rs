@@ -4,27 +4,27 @@ use std::{mem, time::Duration};
 
 use bytes::Bytes;
 
-use super::{identity, response};
+use super::response;
 use crate::{
     ledger::{
-        Draft, Error, Keyring, Nonce, RecordId, Saved, Stop, TOMBSTONE_LIFE, Token,
+        Draft, Error, Keyring, Nonce, RecordId, Saved, Stop, TOMBSTONE_LIFE,
         draft::UNWRITTEN,
         format::{
             codec::DAMAGED,
             keys::{Address, Family, hash},
             stored::{self, Comparison, Stage},
         },
-        millis, proto_duration, proto_time,
+        millis,
         quotas::give_back_created,
     },
     policy::Namespace,
-    proto::{self, AbandonCause, State},
+    proto::State,
     store::{Entry, LeaseId, Revision},
 };
 
-/// The most endpoints that share one key. Tombstones are cleared to stay within it.
+/// The most endpoints that one key can be used on. A new record may replace a tombstone to fit.
 pub const MAX_ENDPOINTS: usize = 64;
-/// Only a run of ever shorter Extends makes a record need more than one hold.
+/// A record needs more than one hold only if each Extend asks for less time than the one before.
 const MAX_HOLDS: usize = 8;
 
 pub struct Record {
@@ -38,7 +38,7 @@ pub struct Record {
 impl Record {
     pub fn decode(keyring: &Keyring, entry: &Entry) -> Result<Self, Error> {
         let mut stored: stored::Record = keyring.decode(entry)?;
-        // Protobuf reads much that is no record as an empty one.
+        // Protobuf decodes many damaged values without an error, as records with missing fields.
         let is_whole = stored.nonce.len() == size_of::<Nonce>()
             && Stage::try_from(stored.stage).is_ok()
             && Comparison::try_from(stored.fingerprint.comparison).is_ok()
@@ -83,10 +83,6 @@ impl Record {
         RecordId { family: self.address.family, serial: self.stored.serial }
     }
 
-    pub fn key_id(&self, namespace: Option<&Namespace>) -> String {
-        identity::key_id(namespace, self.address.family, &self.stored)
-    }
-
     pub fn stage(&self) -> Stage {
         self.stored.stage()
     }
@@ -124,14 +120,6 @@ impl Record {
         }
     }
 
-    pub fn abandon_cause(&self, state: State) -> AbandonCause {
-        match (state, self.stage()) {
-            (State::Abandoned, Stage::Released) => AbandonCause::Released,
-            (State::Abandoned, _) => AbandonCause::HoldLapsed,
-            _ => AbandonCause::Unspecified,
-        }
-    }
-
     /// Becomes the next attempt. [`Self::hold`] then saves it.
     pub fn begin_attempt(&mut self, draft: &Draft, nonce: &Nonce, attempt_id: Bytes) {
         let stored = &mut self.stored;
@@ -146,14 +134,14 @@ impl Record {
         stored.release_reason.clear();
     }
 
-    /// Saves the record, held for at least `length` from now and no less than it was.
+    /// Saves the record with a hold of at least `length` from now. The hold never gets shorter.
     pub fn hold(&mut self, draft: &mut Draft, length: Duration) -> Result<(), Stop> {
         let holds = &mut self.stored.holds;
         let mut length = millis(length);
         if let Some(shortest) = holds.get(MAX_HOLDS - 1) {
             length = length.max(shortest.millis);
         }
-        // With no shared clock, an earlier hold is known to end first only if it was no longer.
+        // Replicas share no clock, so an earlier hold that was longer may still end after this one.
         holds.retain(|hold| hold.millis > length);
         let lease = draft.hold(Duration::from_millis(length))?;
         holds.push(stored::HoldLease { lease: lease.0, millis: length });
@@ -166,7 +154,8 @@ impl Record {
         Ok(())
     }
 
-    /// `retention` is today's, where the namespace is still in the policy.
+    /// `retention` is today's. It is `None` if the namespace has left the policy, and the record
+    /// is then kept for the retention that it was made with.
     pub fn commit(
         &mut self,
         draft: &mut Draft,
@@ -248,69 +237,8 @@ impl Record {
         })
     }
 
-    /// Its fence is [`UNWRITTEN`] until the engine knows the revision.
-    pub fn reservation(&self, namespace: Option<&Namespace>, hold: Duration) -> proto::Reservation {
-        let nonce = self.stored.nonce[..].try_into().expect("checked when decoded");
-        let recorded_retention = Duration::from_millis(self.stored.retention_millis);
-        proto::Reservation {
-            token: Token { address: self.address, nonce }.text(),
-            attempt: self.stored.attempt,
-            fence: self.stored.fence,
-            hold: Some(proto_duration(hold)),
-            checkpoint: self.stored.checkpoint.clone(),
-            claims: self.claims(),
-            record_id: self.id().text(),
-            key_id: self.key_id(namespace),
-            fingerprint: identity::fingerprint(namespace, self.address.family, &self.stored),
-            retention: Some(proto_duration(
-                namespace.map_or(recorded_retention, |namespace| namespace.retention),
-            )),
-        }
-    }
-
     pub fn abandoned_retention_millis(&self, namespace: Option<&Namespace>) -> u64 {
         let todays = namespace.map(|namespace| millis(namespace.abandoned_retention));
         todays.unwrap_or(self.stored.abandoned_retention_millis)
-    }
-
-    /// The record as callers see it, without its response.
-    pub fn describe(&self, namespace: Option<&Namespace>, state: State) -> proto::Record {
-        let stored = &self.stored;
-        let is_committed = state == State::Committed;
-        let expire_time = if is_committed {
-            stored.commit_time.saturating_add(stored.retention_millis)
-        } else {
-            stored.hold_expire_time.saturating_add(self.abandoned_retention_millis(namespace))
-        };
-        proto::Record {
-            id: self.id().text(),
-            state: state.into(),
-            key: Some(proto::Key {
-                namespace: namespace.map(|namespace| namespace.name.clone()).unwrap_or_default(),
-                scope: String::new(),
-                value: stored.key.clone(),
-                method: stored.method.clone(),
-                path: stored.path.clone(),
-            }),
-            attempt: stored.attempt,
-            labels: stored.labels.clone(),
-            response: None,
-            checkpoint: stored.checkpoint.clone(),
-            claims: self.claims(),
-            create_time: Some(proto_time(stored.create_time)),
-            commit_time: is_committed.then(|| proto_time(stored.commit_time)),
-            expire_time: Some(proto_time(expire_time)),
-            trace_id: hex::encode(stored.trace.get(..16).unwrap_or_default()),
-            attempt_time: Some(proto_time(stored.attempt_time.unwrap_or(stored.create_time))),
-            hold_expire_time: (!is_committed).then(|| proto_time(stored.hold_expire_time)),
-            key_id: self.key_id(namespace),
-            fingerprint: identity::fingerprint(namespace, self.address.family, stored),
-            abandon_cause: self.abandon_cause(state).into(),
-            release_reason: stored.release_reason.clone(),
-        }
-    }
-
-    fn claims(&self) -> Vec<proto::Claim> {
-        self.stored.claims.iter().map(|held| held.claim.clone()).collect()
     }
 }

@@ -48,8 +48,8 @@ impl Decision for Try {
             return Ok(self.finish(reserved, Outcome::Acquired, None, meters));
         }
 
-        // A write in doubt may have begun an attempt that a resend has since ended. To acquire
-        // again, now or after waiting, would give that attempt's token its power back.
+        // An earlier write of this call got no reply. It may have begun an attempt, which a resend
+        // may have ended since. Acquiring again would make that ended attempt's token work again.
         let may_have_acquired = draft.moment.in_doubt && !family.is_empty();
 
         // Rows 4 to 9.
@@ -119,14 +119,16 @@ impl Decision for Try {
         }
     }
 
-    /// Only a record shows whose write it was. A charge does not.
+    /// A record shows which call wrote it, but a counter does not. Deciding any other outcome
+    /// again could therefore charge the call twice.
     fn is_repeatable(reserved: &Reserved) -> bool {
         reserved.answer.outcome() == Outcome::Acquired
     }
 }
 
 impl Try {
-    /// Row 2, and this very call's write whose reply from the store was lost.
+    /// Finds an attempt that is already this caller's. Either the caller has sent the call again
+    /// (row 2), or this very call wrote the record and the store's reply was lost.
     fn own_reservation(
         &self,
         draft: &mut Draft,
@@ -197,7 +199,8 @@ impl Try {
         record.reservation(Some(&self.reserve.namespace), self.waited + keyed.hold)
     }
 
-    /// These refusals say that the key was not taken, which a write in doubt may make untrue.
+    /// These refusals promise that the key was not taken. If an earlier write of this call got no
+    /// reply, the key may have been taken, so the call fails instead.
     fn refuse_work(
         &self,
         draft: &Draft,
