@@ -1,0 +1,30 @@
+//! Bounds the calls that a client has in flight.
+//!
+//! The other calls queue here, in order, and a replica's time to answer starts when they leave.
+//! If they queued inside the connection instead, a long queue would make every call time out and be
+//! sent again, and the queue would never get shorter.
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// A replica takes 2,048 calls at once on one connection. Fewer keep each call's wait short.
+const MAX_CALLS: usize = 1280;
+
+/// Reserves leave some places free, or duplicates that wait for a key would keep out the very
+/// Commit that they wait for. This also keeps new work from starting faster than it is committed.
+const MAX_RESERVES: usize = 1024;
+
+pub(super) struct Places {
+    calls: Semaphore,
+    reserves: Semaphore,
+}
+
+impl Places {
+    pub fn new() -> Self {
+        Self { calls: Semaphore::new(MAX_CALLS), reserves: Semaphore::new(MAX_RESERVES) }
+    }
+
+    pub async fn take(&self, is_reserve: bool) -> [Option<SemaphorePermit<'_>>; 2] {
+        let of_reserves = if is_reserve { self.reserves.acquire().await.ok() } else { None };
+        [of_reserves, self.calls.acquire().await.ok()]
+    }
+}
