@@ -106,7 +106,7 @@ class Player(ExitStack):
             "Content-Type": "application/json",
             **step.get("headers", {}),
         }
-        is_chunked = "Transfer-Encoding" in headers
+        is_chunked = headers.get("Transfer-Encoding") is not None
         if not is_chunked:
             headers["Content-Length"] = str(len(body))
         connection = http.client.HTTPConnection(self.address, timeout=PATIENCE)

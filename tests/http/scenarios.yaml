@@ -484,6 +484,15 @@
     - {headers: {X-Api-Key: null, Origin: "https://shop.example", Access-Control-Request-Method: POST}, gets: 401 unauthenticated}
   runs: 1
 
+- name: A request with a body is no preflight
+  each: [null, chunked]
+  steps:
+    - send: OPTIONS /payouts
+      body: "{}"
+      headers: {X-Api-Key: null, Origin: "https://shop.example", Access-Control-Request-Method: POST, Transfer-Encoding: $it}
+      gets: 401 unauthenticated
+  runs: 0
+
 - name: A page of a listed origin can read refusals
   options: &cors {cors-origins: "https://shop.example,https://admin.example"}
   steps:

@@ -7,9 +7,13 @@ const ALLOW_ORIGIN = "access-control-allow-origin";
 const ALLOW_CREDENTIALS = "access-control-allow-credentials";
 const EXPOSED = ["retry-after", "ratelimit", "ratelimit-policy", "idempotent-replayed"];
 
+/** Nothing checks a preflight, so a request with a body is never taken for one. */
 export function isPreflight(method: string, request: Header[]): boolean {
   const has = (name: string) => values(request, name).length > 0;
-  return method === "OPTIONS" && has("origin") && has("access-control-request-method");
+  const hasBody =
+    has("transfer-encoding") || Number(values(request, "content-length").join()) !== 0;
+  const isAsking = has("origin") && has("access-control-request-method");
+  return method === "OPTIONS" && isAsking && !hasBody;
 }
 
 export class Cors {

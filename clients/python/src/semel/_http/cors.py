@@ -11,8 +11,11 @@ EXPOSED = ("retry-after", "ratelimit", "ratelimit-policy", "idempotent-replayed"
 
 
 def is_preflight(method: str, request: Headers) -> bool:
+    """Nothing checks a preflight, so a request with a body is never taken for one."""
     names = {name for name, _ in request}
-    return method == "OPTIONS" and {"origin", "access-control-request-method"} <= names
+    has_body = "transfer-encoding" in names or values(request, "content-length") not in ([], ["0"])
+    is_asking = {"origin", "access-control-request-method"} <= names
+    return method == "OPTIONS" and is_asking and not has_body
 
 
 class Cors:
