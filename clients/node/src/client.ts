@@ -17,9 +17,10 @@ import {
   toAdmit,
   toReserve,
 } from "./messages.js";
+import { Places } from "./places.js";
 import type { Tls } from "./replica.js";
 import { type Connection, Replicas } from "./replicas.js";
-import { reserve } from "./reserve.js";
+import { MAX_RESERVES_IN_FLIGHT, reserve } from "./reserve.js";
 import { Withdrawals } from "./withdrawals.js";
 
 export interface ClientOptions {
@@ -59,7 +60,8 @@ export class Client {
   constructor(urls: string | readonly string[], options: ClientOptions = {}) {
     const { token, tls, resendForMs = 10_000, commitForMs = 600_000 } = options;
     const replicas = new Replicas(typeof urls === "string" ? urls.split(",") : urls, token, tls);
-    this.#connection = { replicas, resendForMs, commitForMs };
+    const reserves = new Places(MAX_RESERVES_IN_FLIGHT);
+    this.#connection = { replicas, reserves, resendForMs, commitForMs };
     this.#withdrawals = new Withdrawals(this.#connection);
   }
 

@@ -14,6 +14,7 @@ import {
 import { Metadata } from "@grpc/grpc-js";
 import { context, propagation } from "@opentelemetry/api";
 import { isPassing } from "./errors.js";
+import type { Places } from "./places.js";
 import { Replica, type Tls } from "./replica.js";
 
 /** How long one replica has to answer, on top of any wait that the call asks for. */
@@ -101,6 +102,7 @@ export class Replicas {
 /** The replicas, and how long each kind of call is sent again. */
 export interface Connection {
   replicas: Replicas;
+  reserves: Places;
   resendForMs: number;
   commitForMs: number;
 }

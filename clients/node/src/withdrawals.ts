@@ -11,6 +11,7 @@ import {
   ReserveRequestSchema,
   State,
 } from "./generated/semel/v1/ledger_pb.js";
+import { Places } from "./places.js";
 import type { Connection, Send } from "./replicas.js";
 
 /** What the requests that wait to be withdrawn may add up to, and the least that one counts for. */
@@ -24,10 +25,9 @@ const MAX_AT_ONCE = 32;
 const DRAIN_PATIENCE_MS = 2000;
 
 export class Withdrawals {
-  readonly #waiting: { request: ReserveRequest; bytes: number; giveUpAt: number }[] = [];
+  readonly #places = new Places(MAX_AT_ONCE);
+  readonly #underWay = new Set<Promise<void>>();
   #room = MAX_BYTES;
-  #workers = 0;
-  #ended = 0;
 
   constructor(private readonly connection: Connection) {}
 
@@ -36,28 +36,24 @@ export class Withdrawals {
     if (!request.key?.value || bytes > this.#room) return;
     this.#room -= bytes;
     const giveUpAt = performance.now() + this.connection.commitForMs;
-    this.#waiting.push({ request, bytes, giveUpAt });
-    if (this.#workers < MAX_AT_ONCE) this.#work();
+    const withdrawal = this.#places
+      .run(() => this.#withdraw(request, giveUpAt))
+      // It fails where the key has no record, and otherwise leaves the hold to lapse.
+      .catch(() => {})
+      .finally(() => {
+        this.#room += bytes;
+        this.#underWay.delete(withdrawal);
+      });
+    this.#underWay.add(withdrawal);
   }
 
   /** Waits for as long as withdrawals keep ending, which they do not while the ledger is down. */
   async drain(): Promise<void> {
-    for (let ended = -1; ended < this.#ended; ) {
-      ended = this.#ended;
-      const giveUpAt = performance.now() + DRAIN_PATIENCE_MS;
-      while (this.#workers > 0 && performance.now() < giveUpAt) await sleep(10);
+    for (let before = Infinity; this.#underWay.size > 0 && this.#underWay.size < before; ) {
+      before = this.#underWay.size;
+      const patience = sleep(DRAIN_PATIENCE_MS, undefined, { ref: false });
+      await Promise.race([Promise.all(this.#underWay), patience]);
     }
-  }
-
-  async #work(): Promise<void> {
-    this.#workers++;
-    for (let next = this.#waiting.shift(); next; next = this.#waiting.shift()) {
-      // It fails where the key has no record, and otherwise leaves the hold to lapse.
-      await this.#withdraw(next.request, next.giveUpAt).catch(() => {});
-      this.#room += next.bytes;
-      this.#ended++;
-    }
-    this.#workers--;
   }
 
   async #withdraw(request: ReserveRequest, giveUpAt: number): Promise<void> {

@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
 import { it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Client } from "semel-client";
-import { fresh, newClient, replica } from "./support.js";
+import { Client, Outcome } from "semel-client";
+import { fresh, neverRuns, newClient, replica } from "./support.js";
 
 const AT_ONCE = 5000;
+/** More calls than a replica takes at once on one connection. */
+const DUPLICATES = 2200;
 
 it("in a burst, what ran replays and what was refused can run", async (t) => {
   const requests = Array.from({ length: AT_ONCE }, () => fresh());
@@ -28,4 +30,16 @@ it("in a burst, what ran replays and what was refused can run", async (t) => {
   for (const [number, { response }] of retries.entries()) {
     assert.deepEqual([`${response.body}`, runs[number]], [requests[number].key, 1]);
   }
+});
+
+it("duplicates that wait do not keep out the Commit", async (t) => {
+  // The Commit has hardly a second chance, so it fails if it queues behind the duplicates.
+  const client = newClient(t, replica.url, { resendForMs: 60_000, commitForMs: 0 });
+  const request = fresh({ waitMs: 60_000 });
+  let duplicates;
+  await client.once(request, async () => {
+    duplicates = Array.from({ length: DUPLICATES }, () => client.once(request, neverRuns));
+    await sleep(2000);
+  });
+  for (const { outcome } of await Promise.all(duplicates)) assert.equal(outcome, Outcome.REPLAYED);
 });

@@ -4,8 +4,11 @@ import asyncio
 
 import semel
 from semel.v1 import ledger_pb2 as pb
+from works import PAID, SECOND, never
 
 AT_ONCE = 5000
+# More calls than a replica takes at once on one connection.
+DUPLICATES = 2200
 
 
 def test_in_a_burst_what_ran_replays_and_what_was_refused_can_run(processes, tmp_path, reserve):
@@ -34,3 +37,25 @@ def test_in_a_burst_what_ran_replays_and_what_was_refused_can_run(processes, tmp
     bodies = [answer.response.body for answer in asyncio.run(retry())]
     assert bodies == [b"%d" % number for number in range(AT_ONCE)]
     assert set(runs) == {1}
+
+
+def test_duplicates_that_wait_do_not_keep_out_the_commit(processes, tmp_path, reserve):
+    url = processes.semel("serve", f"--data-dir={tmp_path}").url
+    duplicates = []
+
+    async def main():
+        # The Commit has hardly a second chance, so it fails if it queues behind the duplicates.
+        async with semel.AsyncClient(url, resend_for=60, commit_for=0) as client:
+
+            async def work(_attempt):
+                duplicate = reserve(wait=60 * SECOND)
+                duplicates.extend(
+                    asyncio.create_task(client.once(duplicate, never)) for _ in range(DUPLICATES)
+                )
+                await asyncio.sleep(2)
+                return PAID
+
+            await client.once(reserve(), work)
+            return await asyncio.gather(*duplicates)
+
+    assert {answer.outcome for answer in asyncio.run(main())} == {pb.OUTCOME_REPLAYED}

@@ -5,6 +5,7 @@ import itertools
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TypeVar, cast
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from google.rpc import error_details_pb2, status_pb2
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ._errors import LedgerError, is_passing
+from .v1.ledger_pb2 import ReserveRequest
 
 Reply = TypeVar("Reply", bound=Message)
 
@@ -22,6 +24,10 @@ Reply = TypeVar("Reply", bound=Message)
 ANSWER_TIMEOUT = 10.0
 FIRST_BACKOFF = 0.025
 MAX_BACKOFF = 1.0
+
+# A replica takes 2,048 calls at once on a connection. Reserves leave some of those places free, or
+# duplicates that wait for a key would keep out the very Commit that they are waiting for.
+MAX_RESERVES_IN_FLIGHT = 1792
 
 STATUS_TRAILER = "grpc-status-details-bin"
 
@@ -48,6 +54,7 @@ class Replicas:
         if not self._targets:
             raise ValueError("no replica was given")
         self._tls = tls
+        self._reserves = asyncio.Semaphore(MAX_RESERVES_IN_FLIGHT)
         self._authorization = {} if token is None else {"authorization": _bearer(token)}
         # Calls stay with one replica until it fails, so a dead one is not met on every round.
         self._current = random.randrange(len(self._targets))
@@ -66,10 +73,14 @@ class Replicas:
         """
         give_up = time.monotonic() + resend_for
         count, replica, pauses = len(self._targets), self._current, backoff()
+        place = self._reserves if isinstance(request, ReserveRequest) else nullcontext()
         for failures in itertools.count(1):
-            sent = time.monotonic()
+            deadline = time.monotonic() + wait + ANSWER_TIMEOUT
             try:
-                return reply.FromString(await self._send(replica, request, wait)), sent
+                async with place:
+                    sent = time.monotonic()
+                    answer = await self._send(replica, request, deadline - sent)
+                return reply.FromString(answer), sent
             except grpc.RpcError as failure:
                 error, asked_pause = _read(failure)
             if not is_resent(error):
@@ -101,16 +112,14 @@ class Replicas:
             for target, is_secure in self._targets
         ]
 
-    async def _send(self, replica: int, request: Message, wait: float) -> bytes:
+    async def _send(self, replica: int, request: Message, timeout_seconds: float) -> bytes:
         metadata = dict(self._authorization)
         TraceContextTextMapPropagator().inject(metadata)
         method = "/semel.v1.Ledger/" + request.DESCRIPTOR.name.removesuffix("Request")
         # Not grpc.aio, whose one poller misbehaves when the application uses it on another loop.
         stub: grpc.UnaryUnaryMultiCallable[bytes, bytes]
         stub = self._channels[replica].unary_unary(method)
-        call = stub.future(
-            request.SerializeToString(), wait + ANSWER_TIMEOUT, tuple(metadata.items())
-        )
+        call = stub.future(request.SerializeToString(), timeout_seconds, tuple(metadata.items()))
         loop, done = asyncio.get_running_loop(), asyncio.Event()
 
         def wake(_: object) -> None:
