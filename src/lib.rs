@@ -20,6 +20,7 @@ mod gateway;
 mod grpc;
 
 mod engine;
+mod transfer;
 
 mod ledger;
 

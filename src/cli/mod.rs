@@ -13,6 +13,7 @@ mod security;
 mod serve;
 mod store;
 mod token;
+mod transfer;
 
 use std::{
     path::{Path, PathBuf},
@@ -43,6 +44,10 @@ enum Command {
     Operator(Box<operator::Command>),
     /// Examine the store, and say what to change
     Doctor(Box<doctor::Args>),
+    /// Write all that a store holds to a file
+    Export(Box<transfer::ExportArgs>),
+    /// Fill an empty store from an export
+    Import(Box<transfer::ImportArgs>),
     /// Measure a running ledger
     Bench(Box<bench::Args>),
     /// Print a script that completes commands and flags
@@ -62,6 +67,8 @@ pub async fn main() -> ExitCode {
         Command::Token(args) => token::run(args),
         Command::Operator(command) => command.run().await,
         Command::Doctor(args) => doctor::run(*args).await,
+        Command::Export(args) => transfer::export(*args).await,
+        Command::Import(args) => transfer::import(*args).await,
         Command::Bench(args) => bench::run(*args).await,
         Command::Completion { shell } => completion(shell),
     };

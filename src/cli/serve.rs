@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -12,7 +12,8 @@ use super::{
     process::{listen, raise_open_files_limit, shutdown_signal},
     reload::{File, follow},
     security::Security,
-    store::StoreFlags,
+    store::{Location, StoreFlags},
+    transfer::live,
 };
 use crate::{
     engine::{self, Engine},
@@ -20,6 +21,7 @@ use crate::{
     ledger::Keyring,
     policy::{Policy, SCOPE},
     telemetry,
+    transfer::Gate,
 };
 
 #[derive(clap::Args)]
@@ -75,6 +77,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let location = args.store.location()?;
     let store = location.open().await?;
+    if let Location::Embedded(folder) = &location {
+        live::offer(folder, store.clone());
+    }
+    let store = Gate::open(store).await.with_context(|| format!("cannot serve {location}"))?;
     println!("Semel {} is using {location}", env!("CARGO_PKG_VERSION"));
     let policy = policies.as_ref().map(|policies| policies.borrow().clone()).unwrap_or_default();
     let example = example_call(&policy);

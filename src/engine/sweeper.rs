@@ -1,22 +1,24 @@
 //! Removes what leases alone would keep for ever.
 //!
-//! A restart of etcd or a new leader gives every lease its full time again, so a long one may
-//! never end; and an uncommitted record has no lease. Every replica sweeps, and none needs to.
+//! A restart of etcd or a new leader gives every lease its full time again, so a long lease may
+//! never end. An uncommitted record has no lease at all. Every replica sweeps, so that no replica
+//! has to be chosen for the job.
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use tokio::time::sleep;
 
-use super::{context::Context, scan::Scan, shared::Shared};
+use super::{context::Context, shared::Shared};
 use crate::{
-    ledger::{Error, Sweep, Ticks, keys},
-    store::{Entry, Guard, Read, Seen, Step, Write},
+    ledger::{Error, Sweep, Ticks, keys, layout},
+    store::{self, Guard, Read, Seen, Step, Write},
 };
 
 const LEASES_AT_ONCE: usize = 256;
-/// A pass over a million records takes about seven minutes.
-const SCAN_PAGE: usize = 500;
-const SCAN_PAUSE: Duration = Duration::from_millis(200);
+/// At this pace, a pass over a million uncommitted records takes about seven minutes.
+const SWEEP_PAGE: usize = 500;
+const SWEEP_PAUSE: Duration = Duration::from_millis(200);
 const PASSES_PER_TICK: u32 = 12;
 
 /// Raises the count of ticks once it has stood still for a period, and revokes overdue leases.
@@ -30,20 +32,27 @@ pub async fn tick(shared: Arc<Shared>) {
 }
 
 async fn tick_once(shared: &Shared) -> Result<(), Error> {
-    let seen = shared.store.read(Read::Key(keys::TICKS)).await?.pop();
+    let Some(seen) = shared.store.read(Read::Key(keys::TICKS)).await?.pop() else {
+        // The count is written at once, because it is how an export recognises a nested ledger.
+        return set_ticks(shared, Seen::Absent, 0).await;
+    };
     let period = sleep(shared.ticks.period);
-    let tick = Ticks::decode(seen.as_ref())?;
+    let tick = Ticks::decode(Some(&seen))?;
     if let Err(error) = revoke_overdue(shared, tick).await {
         tracing::debug!(%error, "the sweeper could not revoke overdue leases");
     }
     period.await;
+    set_ticks(shared, Seen::At(seen.revision), tick.saturating_add(1)).await
+}
 
-    let raise = Step {
-        guards: vec![Guard::Unchanged { key: keys::TICKS, seen: Seen::of(seen.as_ref()) }],
-        writes: vec![Write::Put { key: keys::TICKS, value: Ticks::encode(tick + 1), lease: None }],
+/// Does nothing if another replica has written the count since it was seen.
+async fn set_ticks(shared: &Shared, seen: Seen, tick: u64) -> Result<(), Error> {
+    let step = Step {
+        guards: vec![Guard::Unchanged { key: keys::TICKS, seen }],
+        writes: vec![Write::Put { key: keys::TICKS, value: Ticks::encode(tick), lease: None }],
         reads: Vec::new(),
     };
-    shared.store.apply(&[raise]).await?;
+    shared.store.apply(&[step]).await?;
     Ok(())
 }
 
@@ -54,7 +63,8 @@ async fn revoke_overdue(shared: &Shared, tick: u64) -> Result<(), Error> {
             .store
             .read(Read::Range { start, end, limit: LEASES_AT_ONCE, keys_only: false })
             .await?;
-        let leases: Vec<_> = overdue.iter().filter_map(|entry| entry.lease).collect();
+        let dues = overdue.iter().filter(|entry| layout::is_well_formed(&entry.key));
+        let leases: Vec<_> = dues.filter_map(|entry| entry.lease).collect();
         for lease in &leases {
             shared.store.revoke(*lease).await?;
         }
@@ -64,32 +74,37 @@ async fn revoke_overdue(shared: &Shared, tick: u64) -> Result<(), Error> {
     }
 }
 
-/// Slowly walks all records, counts the abandoned ones and removes those past their retention.
+/// Goes through the uncommitted records again and again. It counts the abandoned ones, and removes
+/// those that are past their retention.
 pub async fn scan(shared: Arc<Shared>) {
-    let pause = shared.ticks.period / PASSES_PER_TICK;
     loop {
-        let (mut scan, mut abandoned) = (Scan::new(keys::RECORDS), 0);
-        while !scan.is_done() {
-            match scan.page(&*shared.store, SCAN_PAGE, true).await {
-                Ok(entries) => {
-                    abandoned += sweep(&shared, &entries).await;
-                    sleep(SCAN_PAUSE.mul_f64(entries.len() as f64 / SCAN_PAGE as f64)).await;
-                }
-                Err(_) => sleep(pause).await,
-            }
+        match count_and_sweep(&shared).await {
+            Ok(abandoned) => shared.metrics.counted_abandoned(abandoned),
+            Err(error) => tracing::debug!(%error, "the sweeper could not list uncommitted records"),
         }
-        shared.metrics.counted_abandoned(abandoned);
-        sleep(pause).await;
+        sleep(shared.ticks.period / PASSES_PER_TICK).await;
     }
 }
 
-async fn sweep(shared: &Shared, entries: &[Entry]) -> u64 {
+async fn count_and_sweep(shared: &Shared) -> Result<u64, store::Error> {
+    let (mut after, mut abandoned) = (Bytes::new(), 0);
+    loop {
+        // A record has no lease exactly while it is uncommitted.
+        let mut page = shared.store.unleased(keys::RECORDS, after, SWEEP_PAGE).await?;
+        abandoned += sweep(shared, &page).await;
+        if page.len() < SWEEP_PAGE {
+            return Ok(abandoned);
+        }
+        after = page.pop().expect("the page is full");
+        sleep(SWEEP_PAUSE).await;
+    }
+}
+
+/// Returns how many of these records are abandoned and stay.
+async fn sweep(shared: &Shared, records: &[Bytes]) -> u64 {
     let namespaces = shared.namespaces();
-    let uncommitted = entries.iter().filter(|entry| entry.lease.is_none());
-    let admitted = uncommitted.filter_map(|entry| {
-        shared
-            .admit(Sweep::new(&namespaces, &entry.key, shared.ticks).ok()?, &Context::default())
-            .ok()
+    let admitted = records.iter().filter_map(|key| {
+        shared.admit(Sweep::new(&namespaces, key, shared.ticks).ok()?, &Context::default()).ok()
     });
     let (calls, replies): (Vec<_>, Vec<_>) = admitted.unzip();
     shared.inbox.send(calls);

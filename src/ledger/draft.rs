@@ -12,6 +12,7 @@ use prost::Message;
 use super::{
     Error, Keyring, Millis,
     format::keys::{self, Address, Subject},
+    layout,
 };
 use crate::store::{Entry, Guard, LeaseId, Read, Revision, Seen, Step, Write};
 
@@ -236,6 +237,7 @@ impl Draft<'_> {
     }
 
     pub(super) fn put(&mut self, key: Bytes, message: &impl Message, lease: Option<LeaseId>) {
+        debug_assert!(layout::is_well_formed(&key), "an export would leave out {key:?}");
         let value = self.keyring.encode(&key, message);
         overwrite(&mut self.staged.writes, Write::Put { key, value, lease });
     }

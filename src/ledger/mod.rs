@@ -30,8 +30,6 @@ mod time;
 #[cfg(test)]
 mod tests;
 
-#[cfg(any(test, feature = "fuzzing"))]
-pub use self::request::fingerprint;
 pub use self::{
     decision::Decision,
     draft::{Draft, Marker, Moment, Snapshot, Stop, Surroundings, UNWRITTEN},
@@ -39,6 +37,7 @@ pub use self::{
     format::{
         codec::Keyring,
         keys::{self, NamespaceId, RecordId, Token},
+        layout,
         sizes::most_read,
     },
     limits::Admit,
@@ -54,6 +53,8 @@ pub use self::{
     },
     time::Millis,
 };
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::{format::codec, request::fingerprint};
 use self::{
     format::keys::Nonce,
     time::{TOMBSTONE_LIFE, millis, proto_duration, proto_time},

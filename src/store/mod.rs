@@ -1,12 +1,14 @@
 //! Conditional multi-key writes, ranges, leases and change notices. Knows nothing of records.
 
 #[cfg(test)]
-mod conformance;
+pub mod conformance;
 mod embedded;
 mod etcd;
 mod pem;
 mod postgres;
 pub mod rules;
+mod scan;
+mod unleased;
 
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ use bytes::Bytes;
 pub use self::embedded::Embedded;
 pub use self::etcd::{EndpointReport, Etcd, EtcdSettings, Inspection, MemberStatus};
 pub use self::postgres::{HostReport, LedgerStatus, Postgres, PostgresSettings, ServerStatus};
+pub use self::scan::{Scan, Walk};
 
 /// The most guards, writes or reads, each counted apart, in one [`Step`].
 pub const MAX_STEP_WIDTH: usize = 112;
@@ -25,7 +28,8 @@ pub const MAX_STEPS: usize = 256;
 /// Counts the store's writes. It starts above zero and never goes back.
 pub type Revision = i64;
 
-/// A lease of the store: when it ends, its keys are deleted.
+/// A lease of the store: when it ends, its keys are deleted. Two stores give different ids, but for
+/// a remote chance, because a record that moves to another store still names its old holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LeaseId(pub i64);
 
@@ -78,7 +82,7 @@ pub enum Write {
 pub enum Read {
     Key(Bytes),
     /// The first `limit` entries of `start..end`, in order. With `keys_only` their values are
-    /// empty.
+    /// empty, and etcd 3.7 leaves out their leases too.
     Range {
         start: Bytes,
         end: Bytes,
@@ -195,6 +199,32 @@ pub trait Store: Send + Sync + 'static {
     async fn changed(&self, key: Bytes, seen: Seen, patience: Duration);
 
     async fn fullness(&self) -> Result<Fullness, Error>;
+
+    /// The first `limit` keys under `prefix` and after `after` that have no lease, in order.
+    ///
+    /// The cost follows the number of such keys, once the store has found them, which can take it
+    /// minutes. The answer may lag behind writes. A process asks about one prefix only.
+    async fn unleased(
+        &self,
+        prefix: Bytes,
+        after: Bytes,
+        limit: usize,
+    ) -> Result<Vec<Bytes>, Error>;
+
+    /// The store as it is now, for a reader that takes minutes. Writes go on meanwhile.
+    async fn view(&self) -> Result<Box<dyn View>, Error>;
+}
+
+/// A store at one instant.
+#[async_trait]
+pub trait View: Send + Sync {
+    /// No write that the view holds has a later revision.
+    fn revision(&self) -> Revision;
+
+    async fn read(&self, read: Read) -> Result<Vec<Entry>, Error>;
+
+    /// At least the time that the lease has left, or 0 if it has ended.
+    async fn seconds_left(&self, lease: LeaseId) -> Result<u64, Error>;
 }
 
 impl dyn Store {

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use crate::{
     engine::{Context, Engine, Settings},
     ledger::{
-        Error,
+        Error, codec,
         fingerprint::{Content, Json, of_payload, of_query},
     },
     policy::Policy,
@@ -28,7 +28,7 @@ const POLICY: &str = r#"
     quota.things = { max = 3, per = [] }
 "#;
 const SECOND: Duration = Duration::from_secs(1);
-/// One record each: with a large response, with a compressed one, and abandoned.
+/// The keys of three records: one has a large response, one a compressed one, and one is abandoned.
 const KEYS: [&str; 3] = ["large", "compressed", "abandoned"];
 
 /// A token or a record's id that is not exactly the real one reaches no record.
@@ -55,7 +55,8 @@ pub fn tokens(input: &[u8]) {
 
 /// A damaged value harms no other caller, and a record that cannot be read is not absent.
 ///
-/// The first bytes choose the value, the first call, and whether the namespace leaves the policy.
+/// The first two bytes choose the value and the first call. The third chooses whether the namespace
+/// leaves the policy, and whether the value's checksum is made to match.
 pub fn stored_values(input: &[u8]) {
     let &[victim, first_call, leaves, ref input @ ..] = input else { return };
     with_ledger(async |ledger| {
@@ -64,7 +65,14 @@ pub fn stored_values(input: &[u8]) {
         let mut entries = ledger.store.read(everything).await.unwrap();
         entries.retain(|entry| entry.value.len() > 1);
         let Entry { key, value, lease, .. } = entries.remove(usize::from(victim) % entries.len());
-        let writes = vec![Write::Put { key, value: edit(&value, input).into(), lease }];
+        let mut value = edit(&value, input);
+        // A right checksum lets the damage reach the code behind it.
+        if let Some((head, fields)) = value.split_first_chunk_mut()
+            && leaves & 2 == 0
+        {
+            *head = codec::plain_head(&key, fields);
+        }
+        let writes = vec![Write::Put { key, value: value.into(), lease }];
         ledger.store.apply(&[Step { writes, ..Step::default() }]).await.unwrap();
 
         for key in KEYS {
@@ -133,7 +141,8 @@ fn is_exact(value: &serde_json::Value) -> bool {
     }
 }
 
-/// Starts from real bytes, which the fuzzer could not guess. To append to protobuf is to set fields.
+/// Edits real bytes, which the fuzzer could never guess. One kind of edit appends, because bytes
+/// appended to protobuf set its fields.
 fn edit(real: &[u8], input: &[u8]) -> Vec<u8> {
     let Some((how, input)) = input.split_first() else { return Vec::new() };
     match how % 3 {
@@ -178,7 +187,7 @@ impl Ledger {
         ledger.commit(ledger.reservations[0].token.clone(), noise).await?;
         ledger.commit(ledger.reservations[1].token.clone(), vec![b'a'; 200]).await?;
         ledger.raise_limits().await?;
-        // Until the hold has lapsed.
+        // Wait until the last hold has lapsed.
         sleep(4 * SECOND).await;
         Ok(ledger)
     }

@@ -14,8 +14,8 @@ use tokio::{
 };
 
 use crate::store::{
-    Entry, Error, Fullness, Guard, LeaseId, Read, Revision, Seen, Step, StepResult, Store, Write,
-    prefix_end, rules,
+    Entry, Error, Fullness, Guard, LeaseId, Read, Revision, Seen, Step, StepResult, Store, View,
+    Write, prefix_end, rules,
 };
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct MemoryStore {
     written: Notify,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct State {
     entries: BTreeMap<Bytes, Entry>,
     leases: BTreeMap<LeaseId, Lease>,
@@ -32,6 +32,7 @@ struct State {
     grants: i64,
 }
 
+#[derive(Clone)]
 struct Lease {
     #[cfg_attr(not(test), expect(dead_code, reason = "only the simulator restarts the store"))]
     length: Duration,
@@ -48,7 +49,7 @@ impl MemoryStore {
         let mut writes = Vec::new();
         let results = steps.iter().map(|step| {
             if step.writes.is_empty() || !step.guards.iter().all(|guard| state.holds(guard)) {
-                return StepResult::Read(step.reads.iter().map(|read| state.read(read)).collect());
+                return StepResult::Read(step.reads.iter().map(|read| state.find(read)).collect());
             }
             writes.extend(&step.writes);
             StepResult::Written(revision)
@@ -70,6 +71,12 @@ impl MemoryStore {
             self.written.notify_waiters();
         }
         Ok(results)
+    }
+
+    pub fn unleased_now(&self, prefix: &Bytes, after: &Bytes, limit: usize) -> Vec<Bytes> {
+        let mut under = self.state().find(&Read::prefix(prefix.clone(), usize::MAX));
+        under.retain(|entry| entry.lease.is_none() && entry.key > after);
+        under.into_iter().map(|entry| entry.key).take(limit).collect()
     }
 
     pub fn grant_now(&self, length: Duration) -> LeaseId {
@@ -97,7 +104,7 @@ impl MemoryStore {
         self.state().leases.iter().map(|(id, lease)| (*id, lease.length)).collect()
     }
 
-    /// Ends the leases that are due first, so that no task has to.
+    /// Locks the state, and ends the leases that are due, so that no background task is needed.
     fn state(&self) -> MutexGuard<'_, State> {
         let (mut state, now) = (self.state.lock().unwrap(), Instant::now());
         while let Some((&due, _)) = state.leases.iter().find(|(_, lease)| lease.end <= now) {
@@ -118,7 +125,7 @@ impl State {
         }
     }
 
-    fn read(&self, read: &Read) -> Vec<Entry> {
+    fn find(&self, read: &Read) -> Vec<Entry> {
         match read {
             Read::Key(key) => self.entries.get(key).cloned().into_iter().collect(),
             Read::Range { start, end, limit, keys_only } => {
@@ -184,5 +191,34 @@ impl Store for MemoryStore {
     async fn fullness(&self) -> Result<Fullness, Error> {
         let used = self.state().entries.values().map(|entry| entry.value.len() as u64).sum();
         Ok(Fullness { used, quota: None, exhausted: false })
+    }
+
+    async fn unleased(
+        &self,
+        prefix: Bytes,
+        after: Bytes,
+        limit: usize,
+    ) -> Result<Vec<Bytes>, Error> {
+        Ok(self.unleased_now(&prefix, &after, limit))
+    }
+
+    async fn view(&self) -> Result<Box<dyn View>, Error> {
+        Ok(Box::new(self.state().clone()))
+    }
+}
+
+#[async_trait]
+impl View for State {
+    fn revision(&self) -> Revision {
+        self.writes
+    }
+
+    async fn read(&self, read: Read) -> Result<Vec<Entry>, Error> {
+        Ok(self.find(&read))
+    }
+
+    async fn seconds_left(&self, lease: LeaseId) -> Result<u64, Error> {
+        let left = self.leases.get(&lease).map(|lease| lease.end - Instant::now());
+        Ok(left.map_or(0, |left| left.as_secs() + 1))
     }
 }

@@ -2,5 +2,6 @@
 
 pub mod codec;
 pub mod keys;
+pub mod layout;
 pub mod sizes;
 pub mod stored;

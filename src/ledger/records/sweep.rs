@@ -1,4 +1,5 @@
-//! The end of an abandoned record, judged by ticks, which no wrong clock can hurry.
+//! Removes an abandoned record once its retention has passed. That time is counted in ticks, so a
+//! replica with a wrong clock cannot remove a record early.
 
 use std::{sync::Arc, time::Duration};
 
@@ -36,8 +37,8 @@ impl Ticks {
         tick.to_be_bytes().to_vec().into()
     }
 
-    /// The tick by which `length` has surely passed since `tick` was read. The very next one may
-    /// come at once, and so counts for nothing.
+    /// The tick by which `length` has surely passed since `tick` was read. The tick after `tick` may
+    /// come at once, so it does not count as a period.
     pub fn after(self, tick: u64, length: Duration) -> u64 {
         tick.saturating_add(1 + millis(length).div_ceil(millis(self.period)))
     }

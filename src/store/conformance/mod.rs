@@ -5,6 +5,7 @@ mod leases;
 mod notices;
 pub mod shorthand;
 mod steps;
+mod views;
 
 macro_rules! on_every_store {
     ($($subject:ident::$behaviour:ident,)*) => {
@@ -71,6 +72,10 @@ on_every_store! {
     leases::a_lease_ends_by_itself_and_never_early,
     leases::revoking_deletes_the_keys_still_on_the_lease,
     leases::a_put_on_an_ended_lease_applies_nothing,
+    views::a_view_stays_as_it_was,
+    views::a_view_gives_each_lease_at_least_its_time,
+    views::a_walk_meets_every_key_once,
+    views::unleased_follows_writes_from_before_and_after,
     notices::changed_hears_of_later_changes,
     notices::changed_knows_of_earlier_changes,
     notices::changed_waits_while_the_key_stays,

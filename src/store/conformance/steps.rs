@@ -203,7 +203,8 @@ pub async fn racing_steps_lose_no_write_and_show_no_half(store: &dyn Store) {
         let mut known = Some((0, 0));
         while let Some((count, revision)) = known {
             let writes = ["a", "b"].map(|name| put(name, vec![0; count + 1])).into();
-            let step = Step { guards: vec![unchanged("a", revision)], writes, reads: both() };
+            let guard = if count == 0 { absent("a") } else { unchanged("a", revision) };
+            let step = Step { guards: vec![guard], writes, reads: both() };
             known = state(store.step(step).await.unwrap());
         }
     };

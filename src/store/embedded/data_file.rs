@@ -1,33 +1,29 @@
 //! The open database: commits, its clock, and getting over a failing disk.
 
-use std::fs::File;
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
-use redb::{Builder, Database, DatabaseError, ReadableDatabase};
+use bytes::Bytes;
+use redb::{Database, ReadTransaction, ReadableDatabase};
 
+use super::damage::{catch_panic, save_outline};
 use super::entries::{ROUND_BYTES, Recent};
 use super::folder::Folder;
-use super::tables::{self, Edit, FORMAT, Summary, Uptime};
+use super::opening::{self, Mount};
+use super::rest::{Rest, is_full};
+use super::tables::{self, Edit, Summary, Uptime};
+use super::view::FileView;
 use super::watchers::Watchers;
 use crate::store::{Error, Fullness, Step, StepResult};
 
-const CACHE_BYTES: usize = 32 << 20;
-/// How often an idle store with leases saves its uptime, and so the most that a crash adds to them.
+/// An idle store with leases saves its uptime this often. A crash lengthens them by no more.
 const UPTIME_SAVED_EVERY: Uptime = 5_000;
 /// Bounds how long calls wait behind leases that end together.
 const EXPIRED_KEYS_PER_COMMIT: usize = 2_000;
-const SHORTEST_REST: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(60);
-
-/// Puts a database on a file. Tests put a failing disk in between.
-pub type Mount = Box<dyn Fn(&Builder, File) -> Result<Database, DatabaseError> + Send>;
 
 pub struct DataFile {
-    /// Absent from a failure until reopening works. Declared before `folder`, so that it closes
-    /// before the lock goes.
+    /// This is `None` from a failure until reopening works. It is declared before `folder`, so that
+    /// the database closes before the folder is unlocked.
     database: Option<Database>,
     folder: Folder,
     mount: Mount,
@@ -38,27 +34,9 @@ pub struct DataFile {
     rest: Option<Rest>,
 }
 
-/// After a failure redb must be reopened, which reads the whole file. Writes are refused untried
-/// for a while, so that most of the time goes to serving reads.
-struct Rest {
-    until: Instant,
-    refusal: Error,
-}
-
 impl DataFile {
     pub fn open(folder: Folder, mount: Mount, watchers: Arc<Watchers>) -> anyhow::Result<Self> {
-        let database = open_database(&folder, &mount)?;
-        let format = tables::format(&database.begin_read()?)?;
-        if let Some(format) = format {
-            ensure!(
-                format <= FORMAT,
-                "it has format {format}, from a newer Semel; this one reads up to format {FORMAT}"
-            );
-        } else {
-            let txn = database.begin_write()?;
-            tables::create(&txn)?;
-            txn.commit()?;
-        }
+        let database = opening::open(&folder, &mount)?;
         let summary = tables::summary(&database.begin_read()?)?;
         let recent = Recent::load(&database.begin_read()?, ROUND_BYTES)?;
         let opened = (Instant::now(), summary.totals.uptime);
@@ -75,16 +53,22 @@ impl DataFile {
     }
 
     pub fn read(&mut self, steps: &[Step]) -> Result<Vec<StepResult>, Error> {
-        let Some(database) = &self.database else {
-            return Err(Error::Unavailable("the data file cannot be reopened".into()));
-        };
-        let read = || tables::read(&database.begin_read()?, &self.recent, steps);
-        read().map_err(|error| {
-            if self.rest.is_none() {
-                self.recover(&error);
-            }
-            Error::Unavailable(error.to_string())
-        })
+        self.look(|txn, recent| tables::read(&txn, recent, steps))
+    }
+
+    pub fn view(&mut self) -> Result<FileView, Error> {
+        let uptime = self.uptime();
+        self.look(|txn, _| FileView::new(txn, uptime))
+    }
+
+    /// Gives `None` while the keys are still being found.
+    pub fn unleased(
+        &mut self,
+        prefix: &Bytes,
+        after: &[u8],
+        limit: usize,
+    ) -> Result<Option<Vec<Bytes>>, Error> {
+        self.look(|txn, recent| Ok(recent.unleased(&txn, prefix)?.map(|it| it.page(after, limit))))
     }
 
     /// Makes the changes durable with one fsync, or with none if there are none.
@@ -95,7 +79,7 @@ impl DataFile {
         if let Some(rest) = &self.rest {
             return Err(rest.refusal.clone());
         }
-        self.commit(change).map_err(|error| {
+        catch_panic(|| self.commit(change)).map_err(|error| {
             self.recover(&error);
             if is_full(&error) { Error::Full } else { Error::Unknown(error.to_string()) }
         })
@@ -109,7 +93,7 @@ impl DataFile {
     /// How long until [`Self::tend`] has work.
     pub fn idle_for(&self) -> Duration {
         if let Some(rest) = &self.rest {
-            return rest.until.saturating_duration_since(Instant::now());
+            return rest.idle_for();
         }
         self.summary.next_ending.map_or(Duration::MAX, |ending| {
             let due = ending.min(self.summary.totals.uptime + UPTIME_SAVED_EVERY);
@@ -119,7 +103,9 @@ impl DataFile {
 
     /// Does what time alone calls for: ends a rest, ends leases and saves the uptime.
     pub fn tend(&mut self) {
-        if !self.idle_for().is_zero() {
+        if !self.idle_for().is_zero()
+            || self.rest.as_mut().is_some_and(|rest| !rest.is_over(&self.folder))
+        {
             return;
         }
         self.rest = None;
@@ -135,6 +121,26 @@ impl DataFile {
         if self.summary.next_ending.is_some() {
             self.save_uptime(0);
         }
+        if let Some(database) = self.database.take()
+            && let Err(error) = catch_panic(move || save_outline(&database))
+        {
+            tracing::warn!(%error, "the embedded store did not close cleanly");
+        }
+    }
+
+    fn look<T>(
+        &mut self,
+        look: impl FnOnce(ReadTransaction, &mut Recent) -> Result<T, redb::Error>,
+    ) -> Result<T, Error> {
+        let Some(database) = &self.database else {
+            return Err(Error::Unavailable("the data file cannot be reopened".into()));
+        };
+        catch_panic(|| look(database.begin_read()?, &mut self.recent)).map_err(|error| {
+            if self.rest.is_none() {
+                self.recover(&error);
+            }
+            Error::Unavailable(error.to_string())
+        })
     }
 
     fn save_uptime(&mut self, keys_to_expire: usize) {
@@ -176,28 +182,19 @@ impl DataFile {
         if let Err(error) = self.reopen() {
             tracing::error!(%error, "cannot reopen the embedded store; will try again");
         }
-        let until = Instant::now() + (started.elapsed() * 10).clamp(SHORTEST_REST, LONGEST_REST);
-        let refusal =
-            if is_full(error) { Error::Full } else { Error::Unavailable(error.to_string()) };
-        self.rest = Some(Rest { until, refusal });
+        self.rest = Some(Rest::after(error, started.elapsed(), &self.folder));
     }
 
     fn reopen(&mut self) -> Result<(), redb::Error> {
-        self.database = None;
-        let database = open_database(&self.folder, &self.mount)?;
+        catch_panic(|| {
+            self.database = None;
+            Ok(())
+        })?;
+        let database = opening::reopen(&self.folder, &self.mount)?;
         // The commit that failed may have reached the disk.
         self.summary = tables::summary(&database.begin_read()?)?;
         self.recent = Recent::load(&database.begin_read()?, ROUND_BYTES)?;
         self.database = Some(database);
         Ok(())
     }
-}
-
-fn open_database(folder: &Folder, mount: &Mount) -> Result<Database, redb::Error> {
-    Ok(mount(Builder::new().set_cache_size(CACHE_BYTES), folder.database()?)?)
-}
-
-fn is_full(error: &redb::Error) -> bool {
-    use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-    matches!(error, redb::Error::Io(io) if matches!(io.kind(), StorageFull | QuotaExceeded | FileTooLarge))
 }

@@ -11,7 +11,7 @@ use std::ops::Bound::{Excluded, Included};
 use bytes::Bytes;
 use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
 
-use crate::store::Revision;
+use crate::store::{Revision, prefix_end, unleased::Unleased};
 
 pub type Key = &'static [u8];
 /// Revision, lease (0 for none) and value.
@@ -19,24 +19,31 @@ pub type Row<'a> = (Revision, i64, &'a [u8]);
 
 pub const SETTLED: TableDefinition<Key, Row> = TableDefinition::new("entries");
 /// The writes of each commit. `None` is a deletion.
-const JOURNAL: TableDefinition<u64, Vec<(Key, Option<Row>)>> = TableDefinition::new("journal");
+pub const JOURNAL: TableDefinition<u64, Vec<(Key, Option<Row>)>> = TableDefinition::new("journal");
 
 /// The journal, and so memory, holds about two rounds.
 pub const ROUND_BYTES: usize = 8 << 20;
 /// What a write costs in memory besides its key and value.
 const OVERHEAD: usize = 128;
+/// Calls wait while the walk reads this many rows.
+pub const WALK_ROWS: usize = 1000;
 
 type Result<T> = std::result::Result<T, redb::Error>;
 type OwnedRow = (Revision, i64, Box<[u8]>);
 
-/// Runs ahead of the file from a write until its commit, so load it again if that fails.
+/// The writes that have not settled. It holds a write before its commit does, so it must be loaded
+/// again if the commit fails.
 #[derive(Default)]
 pub struct Recent {
-    /// `None` hides the settled row.
+    /// `None` is a deletion, which hides the settled row.
     rows: BTreeMap<Bytes, Option<OwnedRow>>,
     next_commit: u64,
     round_bytes: usize,
     round: Round,
+    /// This is kept only once somebody has asked for it.
+    unleased: Option<Unleased>,
+    /// Where the walk that fills `unleased` goes on, until it has met every key.
+    unwalked: Option<Bytes>,
 }
 
 /// Settles every key that was recent when it began, at the pace that the journal grows.
@@ -47,7 +54,7 @@ struct Round {
     keys: Vec<Bytes>,
     settled: usize,
     journaled_bytes: usize,
-    /// It ends when this much has been journaled.
+    /// The round ends when this many bytes have been journaled.
     length: usize,
 }
 
@@ -74,8 +81,11 @@ impl Recent {
         Ok(recent)
     }
 
-    /// Copies, because a caller's slice may keep a much larger buffer alive.
+    /// Copies the key and the value, because a caller's slice may keep a much larger buffer alive.
     pub fn set(&mut self, key: &[u8], row: Option<Row>) {
+        if let Some(unleased) = &mut self.unleased {
+            unleased.note(key, matches!(row, Some((_, 0, _))));
+        }
         let row = row.map(|(revision, lease, value)| (revision, lease, value.into()));
         match self.rows.get_mut(key) {
             Some(old) => *old = row,
@@ -154,6 +164,27 @@ impl Recent {
         }
         recent.all(|(key, row)| borrow(row).is_none_or(|row| visit(key, row)));
         Ok(())
+    }
+
+    /// The keys under the prefix that have no lease. Finding them takes one walk over the prefix,
+    /// of which each call does a part. The answer is `None` until the walk is done.
+    pub fn unleased(&mut self, txn: &ReadTransaction, prefix: &Bytes) -> Result<Option<&Unleased>> {
+        let known = self.unleased.take().filter(|unleased| unleased.prefix() == prefix);
+        let start = if known.is_some() { self.unwalked.take() } else { Some(prefix.clone()) };
+        let mut unleased = known.unwrap_or_else(|| Unleased::new(prefix.clone()));
+        if let Some(start) = start {
+            let (mut rows, mut unwalked) = (0, None);
+            let visit = |key: &[u8], (_, lease, _): Row| {
+                unleased.note(key, lease == 0);
+                rows += 1;
+                unwalked = (rows == WALK_ROWS).then(|| Bytes::copy_from_slice(key));
+                unwalked.is_none()
+            };
+            self.scan(&txn.open_table(SETTLED)?, (&start, &prefix_end(prefix)), visit)?;
+            self.unwalked = unwalked;
+        }
+        self.unleased = Some(unleased);
+        Ok(self.unleased.as_ref().filter(|_| self.unwalked.is_none()))
     }
 
     fn begin_round(&mut self, length: usize) {

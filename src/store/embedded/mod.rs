@@ -1,11 +1,15 @@
 //! The store in one local file, on redb.
 
+mod damage;
 mod data_file;
 mod entries;
 mod folder;
+mod opening;
+mod rest;
 mod tables;
 #[cfg(test)]
 pub mod tests;
+mod view;
 mod watchers;
 mod writer;
 
@@ -19,17 +23,20 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use redb::backends::FileBackend;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use self::data_file::{DataFile, Mount};
+use self::data_file::DataFile;
 use self::folder::Folder;
+use self::opening::Mount;
 use self::watchers::Watchers;
 use self::writer::{Job, Reply};
-use super::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, rules};
+use super::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, View, rules};
 
 const QUEUE_PLACES: usize = 1024;
 /// Ends a call even if the disk hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Leaves the writer to other calls between the parts of a walk.
+const WALK_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Embedded {
     // Fields drop in order: closing the queue is what lets the writer end.
@@ -49,11 +56,16 @@ impl Drop for JoinOnDrop {
 }
 
 impl Embedded {
-    /// Opens the ledger in this folder, or makes one. After a crash this checks the whole file.
+    /// Opens the ledger in this folder, or makes one. This verifies the whole file.
     /// Dropping the store releases the folder.
     pub fn open(dir: &Path) -> anyhow::Result<Self> {
         let mount: Mount = Box::new(|redb, file| redb.create_with_backend(FileBackend::new(file)));
         Self::open_on(dir, mount).with_context(|| format!("cannot open the data folder {dir:?}"))
+    }
+
+    /// Whether a ledger was ever made in this folder.
+    pub fn exists(dir: &Path) -> bool {
+        folder::database_path(dir).exists()
     }
 
     fn open_on(dir: &Path, mount: Mount) -> anyhow::Result<Self> {
@@ -96,7 +108,7 @@ impl Embedded {
 impl Store for Embedded {
     async fn apply(&self, steps: &[Step]) -> Result<Vec<StepResult>, Error> {
         rules::check_size(steps)?;
-        let job = if rules::only_reads(steps) { Job::Read } else { Job::apply };
+        let job = if rules::only_reads(steps) { Job::read } else { Job::apply };
         self.call(|reply| job(steps.to_vec(), reply)).await
     }
 
@@ -119,6 +131,26 @@ impl Store for Embedded {
     }
 
     async fn fullness(&self) -> Result<Fullness, Error> {
-        self.call(Job::Fullness).await
+        self.call(|reply| Job::look(reply, |file| Ok(file.fullness()))).await
+    }
+
+    async fn unleased(
+        &self,
+        prefix: Bytes,
+        after: Bytes,
+        limit: usize,
+    ) -> Result<Vec<Bytes>, Error> {
+        loop {
+            let (prefix, after) = (prefix.clone(), after.clone());
+            let page = move |file: &mut DataFile| file.unleased(&prefix, &after, limit);
+            if let Some(keys) = self.call(|reply| Job::look(reply, page)).await? {
+                return Ok(keys);
+            }
+            sleep(WALK_PAUSE).await;
+        }
+    }
+
+    async fn view(&self) -> Result<Box<dyn View>, Error> {
+        Ok(Box::new(self.call(|reply| Job::look(reply, DataFile::view)).await?))
     }
 }

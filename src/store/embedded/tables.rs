@@ -1,5 +1,7 @@
 //! The file's format, and what each call does to it.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use redb::{ReadTransaction, ReadableTable, Table, TableDefinition, TableError, WriteTransaction};
 
@@ -17,24 +19,28 @@ pub type Uptime = u64;
 
 pub const VERSION: TableDefinition<(), u64> = TableDefinition::new("format");
 /// The fields of [`Totals`], in order.
-const TOTALS: TableDefinition<(), (Revision, i64, u64, Uptime)> = TableDefinition::new("totals");
+pub const TOTALS: TableDefinition<(), (Revision, i64, u64, Uptime)> =
+    TableDefinition::new("totals");
 /// When each lease ends.
-const LEASES: TableDefinition<i64, Uptime> = TableDefinition::new("leases");
-/// The same, soonest first.
-const ENDINGS: TableDefinition<(Uptime, i64), ()> = TableDefinition::new("endings");
-/// Every key that was ever put on each lease, whether or not it still is. Ordered by revision and
-/// never edited, so that a batch of puts dirties one page here and not one each.
-const LEASED: TableDefinition<(i64, Revision, Key), ()> = TableDefinition::new("leased");
+pub const LEASES: TableDefinition<i64, Uptime> = TableDefinition::new("leases");
+/// The leases in the order in which they end.
+pub const ENDINGS: TableDefinition<(Uptime, i64), ()> = TableDefinition::new("endings");
+/// Every key that was ever put on each lease, whether or not it still is. Rows are ordered by
+/// revision and never edited, so that a whole batch of puts dirties only one page of this table.
+pub const LEASED: TableDefinition<(i64, Revision, Key), ()> = TableDefinition::new("leased");
+
+/// Lease ids count up from a random number in this range, so that they differ between stores.
+const FIRST_LEASES: Range<i64> = 1 << 32..1 << 62;
 
 type Result<T> = std::result::Result<T, redb::Error>;
 
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
-    revision: Revision,
+    pub revision: Revision,
     last_lease: i64,
     /// Bytes of keys and values.
     pub used: u64,
-    /// As of the last commit.
+    /// The uptime at the last commit.
     pub uptime: Uptime,
 }
 
@@ -45,7 +51,7 @@ pub struct Summary {
     pub next_ending: Option<Uptime>,
 }
 
-/// `None` for a new file.
+/// The format of the file, or `None` if it holds no ledger.
 pub fn format(txn: &ReadTransaction) -> Result<Option<u64>> {
     match txn.open_table(VERSION) {
         Ok(table) => Ok(table.get(())?.map(|format| format.value())),
@@ -72,6 +78,15 @@ pub fn summary(txn: &ReadTransaction) -> Result<Summary> {
 pub fn read(txn: &ReadTransaction, recent: &Recent, steps: &[Step]) -> Result<Vec<StepResult>> {
     let settled = txn.open_table(SETTLED)?;
     steps.iter().map(|step| found(recent, &settled, step)).collect()
+}
+
+pub fn read_one(txn: &ReadTransaction, recent: &Recent, read: &Read) -> Result<Vec<Entry>> {
+    entries(recent, &txn.open_table(SETTLED)?, read)
+}
+
+/// When a lease ends, unless it has ended.
+pub fn ending(txn: &ReadTransaction, lease: LeaseId) -> Result<Option<Uptime>> {
+    Ok(txn.open_table(LEASES)?.get(lease.0)?.map(|ending| ending.value()))
 }
 
 /// Changes that will be committed together.
@@ -152,8 +167,11 @@ impl<'txn> Edit<'txn> {
     }
 
     pub fn grant(&mut self, seconds: u64) -> Result<LeaseId> {
-        // One more millisecond, because uptime is rounded down.
+        // The lease gets one more millisecond, because uptime is rounded down.
         let ending = seconds.saturating_mul(1000).saturating_add(self.totals.uptime + 1);
+        if self.totals.last_lease < FIRST_LEASES.start {
+            self.totals.last_lease = rand::random_range(FIRST_LEASES);
+        }
         self.totals.last_lease += 1;
         let lease = self.totals.last_lease;
         self.leases.insert(lease, ending)?;
@@ -249,7 +267,7 @@ impl<'txn> Edit<'txn> {
             self.totals.used -= size;
             self.changed_keys.push(key);
         }
-        // Even for an absent key: the caller is told a revision, which must never be used again.
+        // Deleting an absent key is committed too, because its revision must never be used again.
         self.dirty = true;
         Ok(())
     }
@@ -264,7 +282,16 @@ fn found(
     settled: &impl ReadableTable<Key, Row<'static>>,
     step: &Step,
 ) -> Result<StepResult> {
-    let found = step.reads.iter().map(|read| match read {
+    let found = step.reads.iter().map(|read| entries(recent, settled, read));
+    found.collect::<Result<_>>().map(StepResult::Read)
+}
+
+fn entries(
+    recent: &Recent,
+    settled: &impl ReadableTable<Key, Row<'static>>,
+    read: &Read,
+) -> Result<Vec<Entry>> {
+    match read {
         Read::Key(key) => Ok(Vec::from_iter(recent.get(settled, key, |row| entry(key, row))?)),
         Read::Range { limit: 0, .. } => Ok(Vec::new()),
         Read::Range { start, end, limit, keys_only } => {
@@ -275,8 +302,7 @@ fn found(
             })?;
             Ok(entries)
         }
-    });
-    found.collect::<Result<_>>().map(StepResult::Read)
+    }
 }
 
 fn entry(key: &[u8], (revision, lease, value): Row) -> Entry {

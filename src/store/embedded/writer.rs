@@ -1,4 +1,5 @@
-//! The one thread that touches the file. Whatever queued during a commit shares the next.
+//! The one thread that touches the file. All the writes that queue up during one commit
+//! share the next commit.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 
@@ -6,13 +7,13 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::data_file::DataFile;
 use super::tables::Edit;
-use crate::store::{Error, Fullness, LeaseId, Step, StepResult};
+use crate::store::{Error, LeaseId, Step, StepResult};
 
 pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 pub enum Job {
-    Read(Vec<Step>, Reply<Vec<StepResult>>),
-    Fullness(Reply<Fullness>),
+    /// A call that writes nothing, and answers its caller itself.
+    Look(Box<dyn FnOnce(&mut DataFile) + Send>),
     Change(Box<dyn Change>),
 }
 
@@ -44,6 +45,21 @@ where
 }
 
 impl Job {
+    pub fn look<T: Send + 'static>(
+        reply: Reply<T>,
+        look: impl FnOnce(&mut DataFile) -> Result<T, Error> + Send + 'static,
+    ) -> Self {
+        Self::Look(Box::new(move |file| {
+            if !reply.is_closed() {
+                let _ = reply.send(look(file));
+            }
+        }))
+    }
+
+    pub fn read(steps: Vec<Step>, reply: Reply<Vec<StepResult>>) -> Self {
+        Self::look(reply, move |file| file.read(&steps))
+    }
+
     pub fn apply(steps: Vec<Step>, reply: Reply<Vec<StepResult>>) -> Self {
         Self::change(reply, move |edit| edit.apply(&steps))
     }
@@ -78,9 +94,7 @@ pub fn run(mut file: DataFile, queue: &Receiver<(Job, OwnedSemaphorePermit)>) {
         let mut changes = Vec::new();
         for job in jobs {
             match job {
-                Job::Read(_, reply) if reply.is_closed() => {}
-                Job::Read(steps, reply) => drop(reply.send(file.read(&steps))),
-                Job::Fullness(reply) => drop(reply.send(Ok(file.fullness()))),
+                Job::Look(look) => look(&mut file),
                 Job::Change(change) => changes.push(change),
             }
         }

@@ -16,7 +16,7 @@ use super::EtcdSettings;
 use super::request_error::{Kind, RequestError};
 use super::session::Session;
 
-/// Longer than an election, and short enough to leave a frozen member soon after one.
+/// This is longer than an election, and short enough to leave a frozen member soon after one.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// A search that fails always takes this long, which spaces out logins with a wrong password.
 const SEARCH_TIME: Duration = Duration::from_secs(3);
@@ -53,7 +53,7 @@ impl Cluster {
         }
     }
 
-    /// Makes a request, again if that is sure to be harmless.
+    /// Makes a request. After a failure it tries another member, if repeating is sure to be harmless.
     pub async fn call<T, F>(
         &self,
         effect: Effect,
@@ -103,14 +103,14 @@ impl Cluster {
 
     fn current_search(&self) -> Search {
         let mut current = self.search.lock().unwrap_or_else(PoisonError::into_inner);
-        // A search may have ended with nobody waiting for it, so look rather than peek.
+        // A search may have ended while nobody was waiting for it. Only polling it shows that.
         current.take_if(|search| match search.clone().now_or_never() {
             Some(Ok(session)) => session.ended.is_cancelled(),
             Some(Err(_)) => true,
             None => false,
         });
         let start = || {
-            // Its own task, so that callers who give up do not stall it.
+            // The search is a task of its own, so that callers who give up do not stall it.
             let task = tokio::spawn(search(self.settings.clone(), self.probe_key.clone()));
             task.map(|ended| ended.unwrap_or_else(|error| Err(error.to_string()))).boxed().shared()
         };

@@ -8,22 +8,24 @@ use super::cluster::Effect;
 use super::request_error::{Kind, RequestError};
 use super::session::Session;
 use super::txn::MAX_TXN_OPS;
+use super::view::LATEST;
 use crate::store::{Error, Revision};
 
 #[derive(Clone, Debug)]
 pub struct Inspection {
-    /// In the order of the settings.
+    /// One report for each endpoint, in the order of the settings.
     pub endpoints: Vec<EndpointReport>,
     /// The voting members' names. Empty if this user may not list them.
     pub voters: Vec<String>,
-    /// In bytes: etcd's own figure, else the setting, else etcd's default. `None` if it has none.
+    /// The quota in bytes, or `None` if etcd has none. Where etcd does not report it, this is the
+    /// setting, or else etcd's default.
     pub quota: Option<u64>,
     /// Whether etcd itself gave `quota`, as it does from 3.6.
     pub quota_is_reported: bool,
-    /// By etcd's names, such as `NOSPACE` and `CORRUPT`.
+    /// The alarms that are raised, by etcd's names, such as `NOSPACE` and `CORRUPT`.
     pub alarms: Vec<String>,
     pub revision: Revision,
-    /// 1 if history was never compacted.
+    /// The oldest revision that can be read, which is 1 if history was never compacted.
     pub oldest_revision: Revision,
     /// Whether `--max-txn-ops` is at least its default of 128, which batches need.
     pub accepts_widest_txn: bool,
@@ -32,7 +34,7 @@ pub struct Inspection {
 #[derive(Clone, Debug)]
 pub struct EndpointReport {
     pub url: String,
-    /// Or why it gave none.
+    /// The member's status, or the reason why it gave none.
     pub status: Result<MemberStatus, String>,
 }
 
@@ -54,7 +56,7 @@ impl Etcd {
     /// Fails only if no endpoint can serve, and then with each one's reason.
     pub async fn inspect(&self) -> Result<Inspection, Error> {
         let reports = self.cluster.settings.endpoints.iter().map(|url| self.report(url));
-        let (endpoints, revision) = join(join_all(reports), self.read_at(0)).await;
+        let (endpoints, revision) = join(join_all(reports), self.read_at(LATEST)).await;
         let revision = revision?;
         let reported_quota = or_default_if_denied(self.status().await.map(|s| s.0.db_size_quota))?;
         let mut alarms: Vec<_> =
@@ -75,7 +77,7 @@ impl Etcd {
 
     async fn report(&self, url: &str) -> EndpointReport {
         let status = async {
-            // Requires no leader: a member that has none should say so.
+            // This session does not require a leader, so that a member without one can tell us.
             let session = Session::open(&self.cluster.settings, url, ConnectOptions::new());
             let session = self.cluster.in_time(session).await?;
             let status =
@@ -103,8 +105,8 @@ impl Etcd {
         Ok(members.filter(|member| !member.is_learner).map(|member| member.name).collect())
     }
 
-    /// Reads as of a revision, or now for 0, and gives the current revision.
-    async fn read_at(&self, revision: Revision) -> Result<Revision, RequestError> {
+    /// Reads a key as it was at this revision, and returns the latest revision.
+    pub(super) async fn read_at(&self, revision: Revision) -> Result<Revision, RequestError> {
         let request = |session: &Session| {
             let (mut kv, key) = (session.kv(), self.keys.key(b""));
             async move { kv.get(key, Some(GetOptions::new().with_revision(revision))).await }

@@ -1,6 +1,7 @@
 //! The store on etcd, 3.4 and later.
 
 mod cluster;
+mod follower;
 mod inspect;
 mod request_error;
 mod session;
@@ -8,8 +9,9 @@ mod settings;
 #[cfg(test)]
 pub mod tests;
 mod txn;
+mod view;
 
-use std::sync::Once;
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -19,12 +21,14 @@ use etcd_client::{AlarmAction, AlarmType, StatusResponse, Txn};
 use futures_util::future::try_join_all;
 
 use self::cluster::{Cluster, Effect};
+use self::follower::Follower;
 pub use self::inspect::{EndpointReport, Inspection, MemberStatus};
 use self::request_error::{Kind, RequestError};
 use self::session::Session;
 pub use self::settings::EtcdSettings;
 use self::txn::Keyspace;
-use super::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, rules};
+use self::view::{EtcdView, LATEST};
+use super::{Error, Fullness, LeaseId, Revision, Seen, Step, StepResult, Store, View, rules};
 
 /// etcd's default `--quota-backend-bytes`.
 const DEFAULT_QUOTA: u64 = 2 << 30;
@@ -33,8 +37,9 @@ const BROKEN_WATCH_PAUSE: Duration = Duration::from_millis(250);
 const MISSHAPEN: &str = "etcd's answer does not match the request";
 
 pub struct Etcd {
-    cluster: Cluster,
+    cluster: Arc<Cluster>,
     keys: Keyspace,
+    follower: OnceLock<Follower>,
     size_is_hidden: Once,
 }
 
@@ -44,10 +49,15 @@ impl Etcd {
         settings.check()?;
         let keys = Keyspace::new(&settings.prefix);
         Ok(Self {
-            cluster: Cluster::new(settings, keys.key(b"")),
+            cluster: Arc::new(Cluster::new(settings, keys.key(b""))),
             keys,
+            follower: OnceLock::new(),
             size_is_hidden: Once::new(),
         })
+    }
+
+    fn view_at(&self, revision: Revision) -> EtcdView {
+        EtcdView { cluster: self.cluster.clone(), keys: self.keys.clone(), revision }
     }
 
     /// Builds the Txn for each try, because keeping a copy would cost every call.
@@ -68,7 +78,7 @@ impl Etcd {
         self.keys.flat_results(steps, answer).ok_or_else(|| Error::Unavailable(MISSHAPEN.into()))
     }
 
-    /// `Some` once there is reason to look again, or `None` if the watch broke.
+    /// Returns `Some` once there is reason to look at the key again, or `None` if the watch broke.
     async fn watch(&self, key: Bytes, seen: Seen) -> Option<()> {
         let session = self.cluster.session().await.ok()?;
         let watching = async {
@@ -97,7 +107,8 @@ impl Etcd {
         self.cluster.call(Effect::Reads, request).await
     }
 
-    /// Takes a Raft entry, unlike [`Self::status`]. Empty where only root may ask: etcd 3.6.9.
+    /// Asking takes a Raft entry, unlike [`Self::status`]. etcd 3.6.9 lets only root ask, and for
+    /// any other user the answer is then empty.
     async fn alarms(&self) -> Result<Vec<AlarmType>, RequestError> {
         let request = |session: &Session| {
             let mut maintenance = session.client.maintenance_client();
@@ -110,7 +121,7 @@ impl Etcd {
         }
     }
 
-    /// etcd reports 0 if it is too old to say, and less if it has no quota.
+    /// etcd reports 0 if it is too old to tell its quota, and a negative number if it has none.
     fn quota(&self, reported: i64) -> Option<u64> {
         match reported {
             0 => Some(self.cluster.settings.quota.unwrap_or(DEFAULT_QUOTA)),
@@ -184,5 +195,19 @@ impl Store for Etcd {
             }
             Err(failure) => Err(failure.into()),
         }
+    }
+
+    async fn unleased(
+        &self,
+        prefix: Bytes,
+        after: Bytes,
+        limit: usize,
+    ) -> Result<Vec<Bytes>, Error> {
+        let follower = self.follower.get_or_init(|| Follower::start(self.view_at(LATEST), prefix));
+        Ok(follower.page(&after, limit))
+    }
+
+    async fn view(&self) -> Result<Box<dyn View>, Error> {
+        Ok(Box::new(self.view_at(self.read_at(LATEST).await?)))
     }
 }

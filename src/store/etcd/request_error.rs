@@ -51,7 +51,7 @@ impl From<etcd_client::Error> for RequestError {
         let etcd_client::Error::GRpcStatus(status) = error else {
             return Self::new(Kind::Unanswered, error.to_string());
         };
-        // Only a status made on this side has a cause, and its code is not etcd's word.
+        // A status that has a cause was made by our own client, so its code did not come from etcd.
         let causes = || successors(status.source(), |cause| (*cause).source());
         match causes().last() {
             None => Self::new(kind_of_answer(status.code(), status.message()), status.message()),

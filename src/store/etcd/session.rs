@@ -35,14 +35,14 @@ impl Session {
             None => options.clone(),
         };
         let client = match connect(with_login).await {
-            // Lets an operator hand out the login first, and turn auth on afterwards.
+            // This lets an operator hand out the login first, and turn auth on afterwards.
             Err(RequestError { kind: Kind::AuthDisabled, .. }) => connect(options).await?,
             client => client?,
         };
         Ok(Self { url: url.into(), client, ended: CancellationToken::new() })
     }
 
-    /// A batch of replays can pass any fixed limit on the size of an answer.
+    /// Answers have no limit on their size, because a batch of replays could pass any fixed one.
     pub fn kv(&self) -> KvClient {
         self.client.kv_client().max_decoding_message_size(usize::MAX)
     }

@@ -15,8 +15,12 @@ use crate::store::pem::read_pem;
 /// etcd hangs up on clients that ping more often than every 5 s, or with no call open.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(5);
+/// h2 closes a connection whose unread small frames pass half its window, counting 256 bytes for
+/// each. A watch on a busy ledger sends a frame for each write, so the default of 5 MiB is too
+/// little. Memory stays bounded by each stream's own window.
+const CONNECTION_WINDOW: u32 = 64 << 20;
 
-/// Has no `Debug`, which would print the password.
+/// This does not derive `Debug`, which would print the password.
 #[derive(Clone, Default)]
 pub struct EtcdSettings {
     /// Members of one cluster. A bare `host:port` uses TLS if `ca` or `identity` is set.
@@ -48,6 +52,7 @@ impl EtcdSettings {
         let endpoint = Endpoint::from(uri.clone())
             .http2_keep_alive_interval(KEEP_ALIVE)
             .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
+            .initial_connection_window_size(CONNECTION_WINDOW)
             // Late frames for dropped watches must not add up to closing the connection.
             .http2_max_local_error_reset_streams(None);
         if uri.scheme_str() == Some("http") {

@@ -16,6 +16,7 @@ pub const MAX_TXN_OPS: usize = 128;
 
 /// Where our keys are among etcd's. Functions that read an answer give `None` if it does not have
 /// the shape of the request.
+#[derive(Clone)]
 pub struct Keyspace {
     prefix: Vec<u8>,
 }
@@ -28,6 +29,11 @@ impl Keyspace {
 
     pub fn key(&self, key: &[u8]) -> Vec<u8> {
         [&self.prefix, key].concat()
+    }
+
+    /// The inverse of [`Self::key`].
+    pub fn own<'a>(&self, stored_key: &'a [u8]) -> Option<&'a [u8]> {
+        stored_key.strip_prefix(&self.prefix[..])
     }
 
     /// One Txn for all the steps, which takes one Raft entry. A `shared` guard is compared once
@@ -47,7 +53,8 @@ impl Keyspace {
         Some(results)
     }
 
-    /// The reads of one of [`flat_chunks`]. Any nesting would send them through Raft.
+    /// One Txn for the reads of a chunk from [`flat_chunks`]. It is flat because etcd sends any
+    /// nested Txn through Raft.
     pub fn flat(&self, steps: &[Step]) -> Txn {
         let reads = steps.iter().flat_map(|step| &step.reads);
         Txn::new().and_then(reads.map(|read| self.get(read)).collect::<Vec<_>>())
@@ -131,8 +138,13 @@ impl Keyspace {
     }
 
     fn get(&self, read: &Read) -> TxnOp {
+        let (key, options) = self.range(read);
+        TxnOp::get(key, Some(options))
+    }
+
+    pub fn range(&self, read: &Read) -> (Vec<u8>, GetOptions) {
         match read {
-            Read::Key(key) => TxnOp::get(self.key(key), None),
+            Read::Key(key) => (self.key(key), GetOptions::new()),
             Read::Range { start, end, limit, keys_only } => {
                 let options = GetOptions::new().with_range(self.key(end));
                 // To etcd a limit of 0 is no limit.
@@ -142,7 +154,7 @@ impl Keyspace {
                     Err(_) => options,
                 };
                 let options = if *keys_only { options.with_keys_only() } else { options };
-                TxnOp::get(self.key(start), Some(options))
+                (self.key(start), options)
             }
         }
     }
@@ -161,7 +173,7 @@ impl Keyspace {
         found.collect::<Option<_>>().map(StepResult::Read)
     }
 
-    fn entry(&self, stored: PbKeyValue) -> Option<Entry> {
+    pub fn entry(&self, stored: PbKeyValue) -> Option<Entry> {
         let mut key = Some(Bytes::from(stored.key)).filter(|key| key.starts_with(&self.prefix))?;
         key.advance(self.prefix.len());
         Some(Entry {
@@ -173,7 +185,8 @@ impl Keyspace {
     }
 }
 
-/// The guard that the most writing steps have, if several do. etcd reads its file for each compare.
+/// The guard that the most writing steps share, if any is shared. It is worth comparing once for
+/// all of them, because etcd reads its file for each compare.
 pub fn shared_guard(steps: &[Step]) -> Option<&Guard> {
     let mut counts = HashMap::<_, usize>::default();
     for guard in steps.iter().filter(|step| !step.writes.is_empty()).flat_map(|step| &step.guards) {
@@ -183,7 +196,7 @@ pub fn shared_guard(steps: &[Step]) -> Option<&Guard> {
     (count > 1 && steps.len() > 1).then_some(guard)
 }
 
-/// Runs of whole steps whose reads fit in one flat Txn.
+/// Divides steps into chunks whose reads fit in one flat Txn.
 pub fn flat_chunks(mut steps: &[Step]) -> impl Iterator<Item = &[Step]> {
     std::iter::from_fn(move || {
         let mut reads = 0;

@@ -11,6 +11,7 @@ mod settings;
 pub mod tests;
 mod tls;
 mod upkeep;
+mod view;
 mod waiters;
 mod writes;
 
@@ -28,7 +29,7 @@ pub use self::inspect::{HostReport, LedgerStatus, ServerStatus};
 use self::pool::Pool;
 pub use self::settings::PostgresSettings;
 use self::waiters::Waiters;
-use super::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, rules};
+use super::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, View, rules};
 
 /// For how long after the disk has refused a write the store counts as exhausted.
 const EXHAUSTED_FOR: Duration = Duration::from_secs(5);
@@ -128,6 +129,19 @@ impl Store for Postgres {
 
     async fn changed(&self, key: Bytes, seen: Seen, patience: Duration) {
         let _ = timeout(patience, self.waiters.changed(key, seen)).await;
+    }
+
+    async fn unleased(
+        &self,
+        prefix: Bytes,
+        after: Bytes,
+        limit: usize,
+    ) -> Result<Vec<Bytes>, Error> {
+        view::unleased(&self.pool, &prefix, &after, limit).await
+    }
+
+    async fn view(&self) -> Result<Box<dyn View>, Error> {
+        Ok(Box::new(view::Snapshot::take(&self.pool).await?))
     }
 
     async fn fullness(&self) -> Result<Fullness, Error> {

@@ -97,7 +97,7 @@ impl Pool {
         found
     }
 
-    async fn search(&self) -> Result<Connection, Failure> {
+    pub async fn search(&self) -> Result<Connection, Failure> {
         let attempt = async |host| (host, timeout(CONNECT_TIMEOUT, self.connect_to(host)).await);
         let mut race = FuturesUnordered::new();
         for host in &self.settings.hosts {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::{history::Fault, scenario::SECOND, time::sleep, world::World};
 use crate::{
     ledger::{Millis, keys},
-    store::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, Write},
+    store::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, View, Write},
 };
 
 /// The longest that the etcd store waits for an answer.
@@ -176,5 +176,18 @@ impl Store for Link {
 
     async fn fullness(&self) -> Result<Fullness, Error> {
         Ok(Fullness { exhausted: is_full(&self.world), ..Fullness::default() })
+    }
+
+    async fn unleased(
+        &self,
+        prefix: Bytes,
+        after: Bytes,
+        limit: usize,
+    ) -> Result<Vec<Bytes>, Error> {
+        self.carry(false, move |world| Ok(world.store.unleased_now(&prefix, &after, limit))).await
+    }
+
+    async fn view(&self) -> Result<Box<dyn View>, Error> {
+        self.world.store.view().await
     }
 }

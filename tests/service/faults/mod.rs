@@ -1,6 +1,7 @@
 //! Crashes, partitions, wrong clocks, overload and a full store. See `docs/internals/faults.md`.
 
 mod clocks;
+mod damaged_file;
 mod doubt;
 mod failover;
 mod figures;
@@ -8,6 +9,7 @@ mod formats;
 mod history;
 mod interposer;
 mod neighbours;
+mod nested_prefixes;
 mod network;
 mod overload;
 mod room;

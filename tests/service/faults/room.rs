@@ -1,6 +1,7 @@
 //! A store that is nearly full, or full.
 
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, CompactionOptions};
+use rustix::process::{Pid, Resource, getrlimit, prlimit};
 
 use super::operator;
 use crate::{ledger::vocabulary::*, support::noise};
@@ -123,9 +124,9 @@ async fn under_etcds_alarm_free_replays_work_and_nothing_is_lost() {
 }
 
 #[tokio::test]
-async fn a_data_file_that_cannot_grow_loses_nothing_acknowledged() {
+async fn a_data_file_that_cannot_grow_loses_nothing_and_writes_resume_once_it_can() {
     // In blocks of 512 or 1,024 bytes, as the shell has it.
-    let limited = |launch: Launch| launch.after_shell("trap '' XFSZ; ulimit -f 8000");
+    let limited = |launch: Launch| launch.after_shell("trap '' XFSZ; ulimit -S -f 8000");
     let (mut semel, token) = in_use(Cluster::without_replicas(None, PLAIN), limited).await;
     let (key, body) = (|n: u64| request(&n.to_string()), |n| noise(n, 100_000));
     let complete = async |n| {
@@ -149,6 +150,13 @@ async fn a_data_file_that_cannot_grow_loses_nothing_acknowledged() {
         }
     };
     replays_all(&semel).await;
+
+    let replica = Pid::from_raw(semel.process.pid().try_into().unwrap());
+    prlimit(replica, Resource::Fsize, getrlimit(Resource::Fsize)).unwrap();
+    eventually("writes resume", async || try_new_key(&semel).await.is_ok()).await;
+    for n in 100..150 {
+        semel.complete(&key(n), response(body(n))).await;
+    }
     semel.replicas.clear();
     semel.add(semel.serve()).await;
     replays_all(&semel).await;

@@ -1,5 +1,8 @@
 //! What leases alone would keep for ever. The sweeper ticks once a minute, so it takes two.
 
+use etcd_client::{CompactionOptions, DeleteOptions};
+
+use super::{interposer::RECORDS, operator};
 use crate::{ledger::vocabulary::*, operations::fixtures::metric};
 
 const SWEEPING: Duration = Duration::from_mins(10);
@@ -8,6 +11,38 @@ const SWEEPING: Duration = Duration::from_mins(10);
 pub async fn counts_abandoned(semel: &Replica, records: u32) {
     let count = async || metric(semel, "semel_records_abandoned", &[]).await;
     eventually("the abandoned are counted", async || count().await == Some(records.into())).await;
+}
+
+/// Version 0.1.0 writes a record and nothing else, and puts no checksum in it.
+#[tokio::test]
+async fn a_record_that_the_first_release_writes_meanwhile_is_found() {
+    let semel = Cluster::start(Store::Etcd, 1, PLAIN).await;
+    semel.abandon(&request("k")).await;
+    counts_abandoned(&semel, 1).await;
+    let mut etcd = operator(semel.etcd()).await;
+    let all = DeleteOptions::new().with_prefix().with_prev_key();
+    let record = etcd.delete(RECORDS, Some(all)).await.unwrap().take_prev_kvs().remove(0);
+    counts_abandoned(&semel, 0).await;
+
+    let unchecked = [&record.value()[..1], &record.value()[7..]].concat();
+    etcd.put(record.key(), unchecked, None).await.unwrap();
+    counts_abandoned(&semel, 1).await;
+}
+
+#[tokio::test]
+async fn records_are_found_after_the_history_that_told_of_them_is_compacted() {
+    let semel = Cluster::start(Store::Etcd, 2, PLAIN).await;
+    semel.abandon(&request("before")).await;
+    counts_abandoned(semel.replica(1), 1).await;
+
+    semel.replica(1).process.signal(rustix::process::Signal::STOP);
+    semel.etcd().restart(0);
+    semel.abandon(&request("missed")).await;
+    let mut etcd = operator(semel.etcd()).await;
+    let latest = etcd.put("other", "", None).await.unwrap().header().unwrap().revision();
+    etcd.compact(latest, Some(CompactionOptions::new().with_physical())).await.unwrap();
+    semel.replica(1).process.signal(rustix::process::Signal::CONT);
+    counts_abandoned(semel.replica(1), 2).await;
 }
 
 async fn is_gone(semel: &Replica, key: &str) -> bool {

@@ -17,9 +17,13 @@ async fn overwrite(etcd: &mut Client, entry: &KeyValue, value: &[u8]) {
     etcd.put(entry.key(), value, Some(PutOptions::new().with_ignore_lease())).await.unwrap();
 }
 
-/// With a format byte from the future, emptied, with only its format byte, and cut short.
-fn spoiled(value: &[u8]) -> [Vec<u8>; 4] {
-    [[&[200], &value[1..]].concat(), vec![], value[..1].into(), value[..value.len() - 1].into()]
+/// With a format byte from the future, emptied, with only its format byte, cut short, and with one
+/// bit changed.
+fn spoiled(value: &[u8]) -> [Vec<u8>; 5] {
+    let mut changed = value.to_vec();
+    changed[value.len() / 2] ^= 1;
+    let newer = [&[200], &value[1..]].concat();
+    [newer, vec![], value[..1].into(), value[..value.len() - 1].into(), changed]
 }
 
 #[tokio::test]

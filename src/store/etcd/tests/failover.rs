@@ -54,7 +54,8 @@ async fn a_write_that_gets_no_answer_is_unknown_and_is_not_repeated() {
     let etcd = test_servers::etcd::Etcd::start();
     let mut connected = connect(settings(&etcd)).await;
     let before = (&connected as &dyn Store).write([put("k", "")]).await;
-    connected.cluster.request_timeout = Duration::from_millis(200);
+    std::sync::Arc::get_mut(&mut connected.cluster).unwrap().request_timeout =
+        Duration::from_millis(200);
     etcd.freeze(0);
     let outcome = connected.apply(&[writing([put("k", "")])]).await;
     assert!(matches!(outcome, Err(Error::Unknown(_))), "{outcome:?}");

@@ -15,7 +15,7 @@ pub fn settings(etcd: &test_servers::etcd::Etcd) -> EtcdSettings {
 /// A connected store that a busy machine cannot time out.
 pub async fn connect(settings: EtcdSettings) -> Etcd {
     let mut store = Etcd::new(settings).unwrap();
-    store.cluster.request_timeout = PATIENCE;
+    std::sync::Arc::get_mut(&mut store.cluster).unwrap().request_timeout = PATIENCE;
     eventually(async || store.cluster.session().await.is_ok()).await;
     store
 }

@@ -3,4 +3,5 @@
 mod claims;
 mod floods;
 mod memory;
+mod moving;
 mod resuming;

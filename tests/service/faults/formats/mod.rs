@@ -1,6 +1,7 @@
 //! Opens the stores that each version wrote. See `tests/fixtures/README.md`.
 
 mod contents;
+mod moves;
 
 use std::{
     collections::BTreeMap,

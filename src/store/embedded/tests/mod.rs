@@ -1,5 +1,7 @@
 //! What only the embedded store must do.
 
+mod damage;
+
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -14,7 +16,7 @@ use redb::{BackendError, Database, StorageBackend};
 use tempfile::tempdir;
 use tokio::time::sleep;
 
-use super::{Embedded, Mount, tables};
+use super::{Embedded, Mount, entries::WALK_ROWS, tables};
 use crate::store::conformance::shorthand::*;
 use crate::store::{Error, Read, StepResult, Store};
 
@@ -33,6 +35,9 @@ struct Disk {
     syncs: AtomicU64,
     /// The file cannot grow.
     full: AtomicBool,
+    /// Writes fail for lack of space from the one with this number on, unless it is 0.
+    fills_at: AtomicU64,
+    writes: AtomicU64,
     /// Nothing can be written.
     broken: AtomicBool,
     /// Held to stall fsync.
@@ -90,6 +95,9 @@ impl StorageBackend for OnDisk {
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
         self.may_write_up_to(offset + data.len() as u64)?;
+        if (1..=self.1.writes.fetch_add(1, SeqCst) + 1).contains(&self.1.fills_at.load(SeqCst)) {
+            return Err(io::Error::from(io::ErrorKind::StorageFull).into());
+        }
         Ok(self.0.write_all_at(data, offset)?)
     }
 }
@@ -193,6 +201,42 @@ async fn a_full_disk_loses_nothing_serves_reads_and_clears_by_itself() {
     store.step(huge).await.unwrap();
     drop(store);
     assert!(open(dir.path()).read(all).await.unwrap() == kept);
+}
+
+/// On a file system that copies on write, even reopening the file fails while the disk is full.
+#[tokio::test]
+async fn writes_resume_whichever_write_the_disk_filled_at() {
+    let fills_after = async |writes| {
+        let (dir, disk) = (tempdir().unwrap(), Arc::<Disk>::default());
+        let store = disk.open(dir.path());
+        let kept = entry("k", "kept", store.write([put("k", "kept")]).await);
+        disk.fills_at.store(disk.writes.load(SeqCst) + writes, SeqCst);
+        let filling = writing([put("filler", vec![1; 50_000])]);
+        eventually(async || store.step(filling.clone()).await == Err(Error::Full)).await;
+        // The store tries again meanwhile, and fails again.
+        sleep(Duration::from_millis(1500)).await;
+
+        disk.fills_at.store(0, SeqCst);
+        store.await_writable().await;
+        assert_eq!(store.get("k").await, Some(kept));
+    };
+    join_all((1..=12).map(fills_after)).await;
+}
+
+#[tokio::test]
+async fn finding_the_unleased_keys_takes_several_turns_and_misses_none() {
+    let dir = tempdir().unwrap();
+    let store = open(dir.path());
+    let keys: Vec<_> = (0..2 * WALK_ROWS + 1).map(|n| bytes(format!("r{n:05}"))).collect();
+    let puts = |keys: &[_]| writing(keys.iter().map(|key| put(key, "")).collect::<Vec<_>>());
+    store.apply(&keys.chunks(100).map(puts).collect::<Vec<_>>()).await.unwrap();
+    assert!(store.unleased(bytes("r"), bytes(""), usize::MAX).await == Ok(keys));
+}
+
+#[tokio::test]
+async fn two_stores_give_different_leases() {
+    let dirs = [tempdir().unwrap(), tempdir().unwrap()];
+    assert_ne!(open(dirs[0].path()).grant(5).await, open(dirs[1].path()).grant(5).await);
 }
 
 #[tokio::test]

@@ -1,0 +1,108 @@
+//! `semel export` and `semel import`.
+
+mod files;
+pub mod live;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::io::{AsyncSeekExt, sink};
+
+use self::files::Output;
+use super::store::{Location, StoreFlags};
+use crate::{
+    store::Embedded,
+    transfer::{self, Totals},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+The export shows the ledger at one instant, even while replicas serve it. To move a ledger without \
+losing a key, stop its replicas first.
+
+Example: semel export --data-dir data - | semel import --etcd http://127.0.0.1:2379 -")]
+pub struct ExportArgs {
+    /// The file to write, or - for standard output
+    file: PathBuf,
+    #[command(flatten)]
+    store: StoreFlags,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "If an import is interrupted, run it again. No replica serves the store meanwhile."
+)]
+pub struct ImportArgs {
+    /// A file from `semel export`, or - for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    store: StoreFlags,
+}
+
+pub async fn export(args: ExportArgs) -> Result<()> {
+    let location = args.store.location()?;
+    let mut output = Output::create(&args.file).await?;
+    let totals = export_to(&location, &mut output).await;
+    let totals = totals.with_context(|| format!("cannot export {location}"))?;
+    output.keep().await?;
+    eprintln!("Exported {} from {location}", describe(totals));
+    Ok(())
+}
+
+async fn export_to(location: &Location, output: &mut Output) -> Result<Totals> {
+    if let Location::Embedded(folder) = location {
+        // Opening the store would make an empty ledger, and a mistyped path would pass unnoticed.
+        ensure!(Embedded::exists(folder), "there is no ledger in that folder");
+        if let Some((export, size)) = live::request(folder).await? {
+            return transfer::copy(export, &mut output.file, &bar("Exporting", Some(size))).await;
+        }
+    }
+    let store = location.open().await?;
+    // What the store has in use is only an estimate of the export's size.
+    let size = store.fullness().await?.used;
+    transfer::export(&*store, &mut output.file, &bar("Exporting", Some(size))).await
+}
+
+pub async fn import(args: ImportArgs) -> Result<()> {
+    let location = args.store.location()?;
+    let importing = async {
+        let mut input = files::open(&args.file).await?;
+        let metadata = input.metadata().await?;
+        let size = metadata.is_file().then_some(metadata.len());
+        // A file is checked first, so that a bad one leaves the store untouched. A pipe can be read
+        // only once, and is checked as it is imported.
+        if size.is_some() {
+            transfer::copy(&mut input, sink(), &bar("Checking", size)).await?;
+            input.rewind().await?;
+        }
+        transfer::import(&*location.open().await?, input, &bar("Importing", size)).await
+    };
+    let totals = importing.await;
+    let totals =
+        totals.with_context(|| format!("cannot import {:?} into {location}", args.file))?;
+    eprintln!("Imported {} into {location}", describe(totals));
+    Ok(())
+}
+
+/// Draws on standard error if that is a terminal, and clears itself when it is dropped.
+fn bar(action: &'static str, size: Option<u64>) -> impl Fn(Totals) {
+    let (bar, template) = match size.filter(|size| *size > 0) {
+        Some(size) => (ProgressBar::new(size), "{prefix} {wide_bar} {msg}, {eta} left"),
+        None => (ProgressBar::new_spinner(), "{prefix} {spinner} {msg}, {bytes_per_sec}"),
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is sound");
+    let bar = bar.with_style(style).with_prefix(action).with_finish(ProgressFinish::AndClear);
+    move |totals| {
+        bar.set_message(format!("{} records", HumanCount(totals.records)));
+        bar.set_position(totals.bytes);
+    }
+}
+
+fn describe(Totals { records, entries, bytes }: Totals) -> String {
+    let count = |number, one, many| {
+        format!("{} {}", HumanCount(number), if number == 1 { one } else { many })
+    };
+    let others = count(entries - records, "other entry", "other entries");
+    format!("{} and {others} ({})", count(records, "record", "records"), HumanBytes(bytes))
+}
