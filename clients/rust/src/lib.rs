@@ -83,8 +83,8 @@ pub mod internal {
 
 /// A connection to a ledger's replicas. Clones share it.
 ///
-/// It must be made inside a Tokio runtime, and connects on first use. It has at most 1,280 calls in
-/// flight, of which 1,024 can be Reserves, and queues the rest.
+/// It must be made inside a Tokio runtime, and connects on first use. It has at most 1,664 calls in
+/// flight, of which 1,408 can be Reserves, and queues the rest.
 #[derive(Clone)]
 pub struct Client {
     replicas: Replicas,

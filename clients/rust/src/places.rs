@@ -7,11 +7,13 @@
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A replica takes 2,048 calls at once on one connection. Fewer keep each call's wait short.
-const MAX_CALLS: usize = 1280;
+const MAX_CALLS: usize = 1664;
 
 /// Reserves leave some places free, or duplicates that wait for a key would keep out the very
 /// Commit that they wait for. This also keeps new work from starting faster than it is committed.
-const MAX_RESERVES: usize = 1024;
+///
+/// A replica lets at most 1,365 duplicates wait, so they cannot keep out other Reserves either.
+const MAX_RESERVES: usize = 1408;
 
 pub(super) struct Places {
     calls: Semaphore,

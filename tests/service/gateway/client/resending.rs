@@ -11,8 +11,8 @@ use tokio::{
     io::{AsyncWriteExt, copy, copy_bidirectional, sink},
     net::{TcpListener, TcpStream},
     sync::watch,
-    task::JoinSet,
-    time::{sleep, timeout},
+    task::{JoinSet, yield_now},
+    time::timeout,
 };
 
 use super::{DEFAULT_POLICY, Worked, done, must_not_run, start, state};
@@ -145,17 +145,20 @@ async fn a_call_that_is_dropped_while_it_waits_takes_no_key() {
 }
 
 #[tokio::test]
-async fn duplicates_that_wait_do_not_keep_out_the_commit() {
+async fn duplicates_that_wait_keep_out_neither_other_keys_nor_the_commit() {
     let (_ledger, client) = start("[namespace.default]\nwait = '60s'").await;
     // The Commit gets one round of tries, which ends long before the duplicates stop waiting.
     let client = client.commit_for(Duration::ZERO);
     let mut duplicates = JoinSet::new();
     let gather_duplicates = async |_| -> Worked {
-        for _ in 0..2100 {
+        for _ in 0..3000 {
             let client = client.clone();
             duplicates.spawn(async move { client.once(request("k"), must_not_run).await });
         }
-        sleep(Duration::from_secs(1)).await;
+        // The duplicates go first.
+        yield_now().await;
+        let other = client.once(request("other"), done);
+        timeout(Duration::from_secs(40), other).await.unwrap().unwrap();
         Ok(response("done"))
     };
     client.once(request("k"), gather_duplicates).await.unwrap();
