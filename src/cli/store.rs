@@ -129,7 +129,6 @@ impl StoreFlags {
         if let Some(url) = &self.postgres {
             let settings =
                 PostgresSettings::new(url, &self.postgres_schema, self.postgres_quota_bytes)?;
-            let settings = settings.or_password(std::env::var("PGPASSWORD").ok());
             return Ok(Location::Postgres(Box::new(settings)));
         }
         if self.etcd.is_empty() {

@@ -14,6 +14,13 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub const USED_BYTES: &str = "select coalesce(sum(bytes), 0)::bigint from semel.sizes";
 
+/// The state of each connected standby. A logical subscriber is none, as it cannot be promoted.
+pub const STANDBYS: &str = "
+    select sync_state from pg_stat_replication r
+     where application_name not in ('pg_basebackup', 'pg_receivewal')
+       and not exists (select from pg_replication_slots s
+                        where s.active_pid = r.pid and s.slot_type = 'logical')";
+
 const SERVER: &str = "
     select current_setting('server_version_num')::int / 10000 as version,
            pg_is_in_recovery() as is_standby,
@@ -23,10 +30,6 @@ const SERVER: &str = "
            current_setting('autovacuum')::boolean and current_setting('track_counts')::boolean
              as autovacuum,
            current_setting('synchronous_standby_names') as synchronous_standby_names,
-           array(select sync_state from pg_stat_replication r
-                  where not exists (select from pg_replication_slots s
-                                     where s.active_pid = r.pid and s.slot_type = 'logical'))
-             as standbys,
            coalesce((select has_schema_privilege(oid, 'create') from pg_namespace
                       where nspname = $1),
                     has_database_privilege(current_database(), 'create')) as may_create";
@@ -78,6 +81,7 @@ impl PostgresSettings {
     async fn status(&self, host: &Host) -> Result<ServerStatus, Failure> {
         let mut connection = Connection::open(self, host).await?;
         let server = connection.query(SERVER, &[(&self.schema, Type::TEXT)]).await?.remove(0);
+        let standbys = connection.query(STANDBYS, &[]).await?;
         let ledger = match schema::format(&mut connection, &self.schema).await? {
             0 => LedgerStatus::Absent { may_create: server.get("may_create") },
             format if format > schema::FORMAT => LedgerStatus::Newer { format },
@@ -102,7 +106,7 @@ impl PostgresSettings {
             full_page_writes: server.get("full_page_writes"),
             autovacuum: server.get("autovacuum"),
             synchronous_standby_names: server.get("synchronous_standby_names"),
-            standbys: server.get("standbys"),
+            standbys: standbys.iter().map(|standby| standby.get(0)).collect(),
             ledger,
         })
     }

@@ -3,6 +3,7 @@
 mod clock;
 mod connection;
 mod inspect;
+mod metrics;
 mod pool;
 mod reads;
 mod schema;
@@ -54,7 +55,9 @@ impl Postgres {
         }
         let background = {
             let (pool, waiters) = (pool.clone(), waiters.clone());
-            tokio::spawn(async move { _ = tokio::join!(upkeep::run(&pool), waiters.poll(&pool)) })
+            tokio::spawn(async move {
+                _ = tokio::join!(upkeep::run(&pool), waiters.poll(&pool), metrics::measure(&pool))
+            })
         };
         let _background = AbortOnDropHandle::new(background);
         Ok(Self { pool, waiters, disk_was_full: Mutex::default(), _background })

@@ -36,6 +36,14 @@ const IGNORED_PARAMETERS: [&str; 19] = [
     "tcp_user_timeout",
     "uselibpqcompat",
 ];
+/// libpq's variables, and the parameters for which they are the defaults.
+const VARIABLES: [(&str, &str); 5] = [
+    ("PGPASSWORD", "password"),
+    ("PGSSLMODE", "sslmode"),
+    ("PGSSLROOTCERT", "sslrootcert"),
+    ("PGSSLCERT", "sslcert"),
+    ("PGSSLKEY", "sslkey"),
+];
 /// No message about a URL quotes it, because a slip can put the password in any part.
 const ESCAPING_HINT: &str = "percent-encode any of @ : / ? & % in the password";
 
@@ -68,16 +76,13 @@ impl PostgresSettings {
         login.application_name("semel").keepalives_idle(KEEP_ALIVE);
         let (hosts, tls, schema) = (Vec::new(), Tls::default(), schema.into());
         let mut settings = Self { hosts, login, tls, schema, quota };
+        for (variable, name) in VARIABLES {
+            if let Some(value) = std::env::var(variable).ok().filter(|value| !value.is_empty()) {
+                settings.set(name, &value).with_context(|| format!("cannot use {variable}"))?;
+            }
+        }
         settings.read_url(url).context("cannot use the PostgreSQL URL")?;
         Ok(settings)
-    }
-
-    /// Gives the password, unless the URL has one.
-    pub fn or_password(mut self, password: Option<String>) -> Self {
-        if let (None, Some(password)) = (self.login.get_password(), password) {
-            self.login.password(password);
-        }
-        self
     }
 
     fn read_url(&mut self, url: &str) -> Result<()> {

@@ -62,6 +62,10 @@ impl Tls {
 
     /// Reads the files afresh, so that a new connection uses renewed certificates.
     pub fn connector(&self) -> Result<MakeRustlsConnect> {
+        #[expect(
+            deprecated,
+            reason = "unit tests install no provider, and this finds ring for them"
+        )]
         let builder = ClientConfig::builder();
         let algorithms = builder.crypto_provider().signature_verification_algorithms;
         let builder = match (self.effective_mode(), self.own_authorities()?) {

@@ -12,6 +12,7 @@ mod lifecycle;
 pub mod lists;
 mod on_call;
 mod overload;
+mod postgres;
 mod process;
 mod reload;
 mod telemetry;

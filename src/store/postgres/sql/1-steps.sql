@@ -12,6 +12,9 @@ return set_config('synchronous_commit', 'on', true)
 
 create procedure semel.begin_writing()
 language plpgsql as $$
+declare
+  -- An assignment is several times faster than `perform`.
+  unused text;
 begin
   -- Each statement must see what was committed while the one before it waited for locks.
   if current_setting('transaction_isolation') <> 'read committed' then
@@ -19,12 +22,12 @@ begin
     set transaction isolation level read committed;
   end if;
   -- Plans are made once, perhaps while the tables are empty, and must suit any size.
-  perform semel.commit_durably(),
-          set_config('lock_timeout', '2s', true),
-          set_config('plan_cache_mode', 'force_generic_plan', true),
-          set_config('enable_seqscan', 'off', true),
-          set_config('enable_bitmapscan', 'off', true),
-          set_config('jit', 'off', true);
+  unused := semel.commit_durably()
+         || set_config('lock_timeout', '2s', true)
+         || set_config('plan_cache_mode', 'force_generic_plan', true)
+         || set_config('enable_seqscan', 'off', true)
+         || set_config('enable_bitmapscan', 'off', true)
+         || set_config('jit', 'off', true);
 end $$;
 
 -- Advisory locks belong to the whole database, so each ledger has numbers of its own.
@@ -75,6 +78,9 @@ create procedure semel.write(
 language plpgsql as $$
 declare
   failed int[];
+  replaced bytea[];
+  has_leases boolean := array_remove(leases, null) <> '{}';
+  total_growth bigint := 0;
 begin
   call semel.begin_writing();
   perform semel.lock_keys(locks, lock_is_exclusive);
@@ -96,34 +102,30 @@ begin
        where g.guard = any(failed));
   end if;
 
-  lease_has_ended := exists(
-    select from (select distinct w.lease from unnest(steps, leases) w(step, lease)
-                  where w.lease is not null and w.step <> all(stopped) offset 0) named
-     where (select true from semel.leases l where l.id = named.lease) is null);
+  -- A statement costs tens of microseconds even with nothing to do, so each runs only if needed.
+  lease_has_ended := false;
+  if has_leases then
+    lease_has_ended := exists(
+      select from (select distinct w.lease from unnest(steps, leases) w(step, lease)
+                    where w.lease is not null and w.step <> all(stopped) offset 0) named
+       where (select true from semel.leases l where l.id = named.lease) is null);
+  end if;
+  if lease_has_ended or steps <@ stopped then
+    commit;
+    return;
+  end if;
 
-  if not lease_has_ended and not steps <@ stopped then
-    -- Taken under the locks, so that the revisions of one key only rise.
-    written := nextval('semel.revisions');
-    with left_unleased as (
+  -- Taken under the locks, so that the revisions of one key only rise.
+  written := nextval('semel.revisions');
+
+  -- Puts on a lease. The key may still have a row here that an ended lease hides.
+  if has_leases then
+    with gone as (
       delete from semel.unleased where key = any(array(
-        select w.key from unnest(steps, keys, new_values, leases, is_new) w(step, key, value, lease, is_new)
-         where (w.value is null or w.lease is not null) and not w.is_new and w.step <> all(stopped)))
-      returning -semel.size_of(key, value) as growth
-    ), left_leased as (
-      delete from semel.leased where key = any(array(
         select w.key from unnest(steps, keys, leases, is_new) w(step, key, lease, is_new)
-         where w.lease is null and not w.is_new and w.step <> all(stopped)))
-      returning -semel.size_of(key, value) as growth
-    ), put_unleased as (
-      insert into semel.unleased as e (revision, growth, key, value)
-      select written, semel.size_of(w.key, w.value), w.key, w.value
-        from unnest(steps, keys, new_values, leases) w(step, key, value, lease)
-       where w.value is not null and w.lease is null and w.step <> all(stopped)
-          on conflict (key) do update
-         set revision = written, value = excluded.value,
-             growth = excluded.growth - semel.size_of(e.key, e.value)
-      returning growth
-    ), put_leased as (
+         where w.lease is not null and not w.is_new and w.step <> all(stopped)))
+      returning semel.size_of(key, value) as bytes
+    ), put as (
       insert into semel.leased as e (revision, lease, growth, key, value)
       select written, w.lease, semel.size_of(w.key, w.value), w.key, w.value
         from unnest(steps, keys, new_values, leases) w(step, key, value, lease)
@@ -133,11 +135,39 @@ begin
              growth = excluded.growth - semel.size_of(e.key, e.value)
       returning growth
     )
-    insert into semel.sizes as s (process, bytes)
-    select pg_backend_pid(), coalesce(sum(growth), 0)
-      from (table left_unleased union all table left_leased
-            union all table put_unleased union all table put_leased) changes
-        on conflict (process) do update set bytes = s.bytes + excluded.bytes;
+    select coalesce(sum(growth), 0) - (select coalesce(sum(bytes), 0) from gone)
+      into total_growth from put;
+  end if;
+
+  -- Deletions, and puts without a lease.
+  if array_position(leases, null) is not null then
+    replaced := array(
+      select w.key from unnest(steps, keys, leases, is_new) w(step, key, lease, is_new)
+       where w.lease is null and not w.is_new and w.step <> all(stopped));
+    if replaced <> '{}' then
+      with gone_leased as (
+        delete from semel.leased where key = any(replaced)
+        returning semel.size_of(key, value) as bytes
+      ), gone_unleased as (
+        delete from semel.unleased where key = any(replaced)
+        returning semel.size_of(key, value) as bytes
+      )
+      select total_growth - coalesce(sum(bytes), 0) into total_growth
+        from (table gone_leased union all table gone_unleased) gone;
+    end if;
+    with put as (
+      insert into semel.unleased (revision, key, value)
+      select written, w.key, w.value
+        from unnest(steps, keys, new_values, leases) w(step, key, value, lease)
+       where w.value is not null and w.lease is null and w.step <> all(stopped)
+      returning semel.size_of(key, value) as bytes
+    )
+    select total_growth + coalesce(sum(bytes), 0) into total_growth from put;
+  end if;
+
+  update semel.sizes set bytes = bytes + total_growth where process = pg_backend_pid();
+  if not found then
+    insert into semel.sizes values (pg_backend_pid(), total_growth);
   end if;
   commit;
 end $$;

@@ -7,12 +7,10 @@ create table semel.semel_format (version int not null);
 -- committed. With a table for each, the large one gets one insert for a record and no dead row,
 -- and the small one can be searched and vacuumed at a cost that does not grow with the ledger.
 --
--- `growth` is how many bytes the row's last write added to the ledger. It is a column because an
--- upsert can return only the new row. Values are stored as they come, which is compressed.
--- Truncating a table would lock out every call, so vacuum leaves the free pages for reuse.
+-- Values come compressed, so the server does not compress them again. Truncating a table would
+-- lock out every call, so vacuum leaves the free pages for reuse.
 create table semel.unleased (
   revision bigint not null,
-  growth int not null,
   key bytea primary key,
   value bytea not null
 ) with (vacuum_truncate = false, toast.vacuum_truncate = false);
@@ -22,6 +20,7 @@ alter table semel.unleased alter value set storage external;
 create table semel.leased (
   revision bigint not null,
   lease bigint not null,
+  -- How many bytes the last write added to the ledger. An upsert can return only the new row.
   growth int not null,
   key bytea primary key,
   value bytea not null
@@ -52,9 +51,9 @@ create table semel.clock (term bigint not null, reading bigint not null)
 insert into semel.clock values (0, 0);
 
 -- The sum of `bytes` is the size of the ledger. Each server process adds to a row of its own, so
--- that writers do not wait for each other.
+-- that writers do not wait for each other. A low fill factor has old versions pruned sooner.
 create table semel.sizes (process int primary key, bytes bigint not null)
-  with (vacuum_truncate = false);
+  with (vacuum_truncate = false, fillfactor = 10);
 
 create sequence semel.revisions;
 

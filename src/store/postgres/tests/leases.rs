@@ -48,7 +48,7 @@ async fn dead_rows_of_the_small_table_are_vacuumed_without_autovacuum() {
     let schema = Schema::shared();
     let _store = open(&schema).await;
     schema.sql(
-        "insert into unleased select 1, 0, int4send(n), '' from generate_series(1, 20000) n;
+        "insert into unleased select 1, int4send(n), '' from generate_series(1, 20000) n;
          delete from unleased",
     );
     eventually(async || schema.sql("select pg_stat_get_vacuum_count('unleased'::regclass)") != "0")

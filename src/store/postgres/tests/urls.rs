@@ -27,7 +27,7 @@ fn urls_are_read_as_providers_give_them() {
     assert_eq!(neon.login.get_channel_binding(), ChannelBinding::Require);
     assert_eq!(neon.login.get_options(), Some("a=b"));
 
-    let azure = parse("postgres://me@server:p@ss%2F+:#@db/d").or_password(Some("other".into()));
+    let azure = parse("postgres://me@server:p@ss%2F+:#@db/d");
     assert_eq!(azure.login.get_user(), Some("me@server"));
     assert_eq!(azure.login.get_password(), Some(&b"p@ss/+:#"[..]));
 }
