@@ -225,7 +225,8 @@ impl Postgres {
         kill_process(Pid::from_child(postmaster), Signal::CONT).unwrap();
     }
 
-    fn without_data() -> Self {
+    /// A server that has its port, and waits for [`Self::follow`].
+    pub fn without_data() -> Self {
         let folder = ServerFolder::new("semel-postgres-", "data/postmaster.pid");
         Self { port: free_port(), process: Mutex::default(), folder }
     }

@@ -20,7 +20,7 @@ use std::{
 use tokio::time::sleep;
 
 use self::{
-    nemesis::FAULTS,
+    nemesis::{Nemesis, PostgresSite},
     operation::{Answer, Call, Operation, POLICY},
     recorder::Recorder,
 };
@@ -29,27 +29,36 @@ use super::site::Site;
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "slow: make test-faults"]
 async fn the_guarantees_hold_through_faults() {
+    check_a_history(Site::start(3, POLICY).await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: make test-faults"]
+async fn the_guarantees_hold_through_faults_of_postgres() {
+    check_a_history(PostgresSite::start(POLICY).await).await;
+}
+
+async fn check_a_history<N: Nemesis>(mut site: N) {
     let least_operations = setting("SEMEL_TEST_OPERATIONS", 10_000);
-    let least_faults = setting("SEMEL_TEST_FAULTS", FAULTS.len());
-    let mut site = Site::start(3, POLICY).await;
+    let least_faults = setting("SEMEL_TEST_FAULTS", N::FAULTS.len());
     let (began, mut faults) = (Instant::now(), 0);
-    let history = Recorder::record(site.cluster.channels(), async |recorder| {
+    let history = Recorder::record(site.cluster().channels(), async |recorder| {
         while faults < least_faults || recorder.answered() < least_operations {
-            let fault = FAULTS[faults % FAULTS.len()];
+            let fault = N::FAULTS[faults % N::FAULTS.len()];
             faults += 1;
             println!(
                 "{:.1?}: {} answered; fault {faults}, {fault:?}",
                 began.elapsed(),
                 recorder.answered()
             );
-            fault.inflict(&mut site).await;
+            site.inflict(fault).await;
             recorder.await_answers(500).await;
             // Every election renews the holds, which need a calm spell to lapse in.
             sleep(Duration::from_millis(rand::random_range(0..3000))).await;
         }
     })
     .await;
-    for replica in &site.cluster.replicas {
+    for replica in &site.cluster().replicas {
         assert!(!replica.process.output().contains("panicked"));
     }
     drop(site);
