@@ -44,7 +44,7 @@ service:
   annotations: {}
 
 etcd:
-  enabled: true # false needs externalEtcd
+  enabled: true # false needs externalEtcd or externalPostgres
   image:
     repository: gcr.io/etcd-development/etcd
     tag: v3.6.14
@@ -74,6 +74,14 @@ externalEtcd:
   caSecret: "" # ca.crt
   certSecret: "" # tls.crt, tls.key
   userSecret: "" # username, password
+
+externalPostgres:
+  urlSecret: "" # a postgres:// URL, with its password, under the key below
+  urlKey: url
+  schema: semel
+  quota: "" # such as 200Gi; without one, only a full disk stops new keys
+  caSecret: "" # ca.crt
+  certSecret: "" # tls.crt, tls.key
 
 monitoring:
   serviceMonitor: false # this and `alerts` need the Prometheus Operator

@@ -25,3 +25,26 @@ def namespace(request):
             print(namespace.kubectl("logs", *logs))
     finally:
         namespace.kubectl("delete", "namespace", namespace.name, "--wait=false")
+
+
+@pytest.fixture(scope="module")
+def certify(namespace, tmp_path_factory):
+    """Makes a Secret as cert-manager would."""
+    folder = tmp_path_factory.mktemp("certificates")
+
+    def issue(name, *arguments):
+        key = ["-newkey", "rsa:2048", "-nodes", "-keyout", f"{name}.key"]
+        run("openssl", "req", "-x509", *key, "-out", f"{name}.crt", *arguments, cwd=folder)
+
+    def certify(secret, host):
+        issue(
+            "tls",
+            *("-subj", "/O=semel", "-CA", "ca.crt", "-CAkey", "ca.key"),
+            *("-addext", "basicConstraints=CA:FALSE", "-addext", f"subjectAltName=DNS:{host}"),
+            *("-addext", "extendedKeyUsage=serverAuth,clientAuth"),
+        )
+        files = {name: (folder / name).read_text() for name in ("tls.crt", "tls.key", "ca.crt")}
+        namespace.create("Secret", secret, stringData=files)
+
+    issue("ca", "-subj", "/CN=authority")
+    return certify

@@ -8,9 +8,10 @@ import tomllib
 
 import pytest
 import yaml
-from tools import CHART, MONITORING, ROOT, Failed, queries, render, run
+from tools import CHART, MONITORING, POSTGRES, ROOT, Failed, queries, render, run
 
 EXTERNAL = "etcd.enabled=false,externalEtcd.endpoints={http://etcd:2379}"
+ON_POSTGRES = "etcd.enabled=false,externalPostgres.urlSecret=database"
 
 
 @pytest.mark.parametrize(
@@ -18,6 +19,8 @@ EXTERNAL = "etcd.enabled=false,externalEtcd.endpoints={http://etcd:2379}"
     [
         "replicas=3",
         EXTERNAL + ",auth.enabled=false",
+        ON_POSTGRES + ",externalPostgres.caSecret=a,externalPostgres.quota=200Gi",
+        "externalPostgres=null",
         "autoscaling.enabled=true,tls.secret=a,etcd.tlsSecret=b,etcd.members=5",
         "monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true",
     ],
@@ -37,6 +40,8 @@ def test_it_lints(values):
         ("maxConnectionAge=0s", "maxConnectionAge"),
         ("policy=", "policy"),
         ("etcd.enabled=false,externalEtcd.endpoints={etcd:2379}", "endpoints"),
+        (ON_POSTGRES + ",externalPostgres.url=postgres://db", "url"),
+        (ON_POSTGRES + ",externalPostgres.schema=a.b", "schema"),
     ],
 )
 def test_the_schema_names_a_mistake(values, cause):
@@ -63,6 +68,9 @@ def test_the_schema_names_a_mistake(values, cause):
         (EXTERNAL + ",etcd.tlsSecret=a", "etcd.tlsSecret needs etcd.enabled"),
         (EXTERNAL + ",externalEtcd.caSecret=a", "need https://"),
         (EXTERNAL + ",externalEtcd.certSecret=a", "need https://"),
+        ("externalPostgres.urlSecret=a", "externalPostgres needs etcd.enabled=false"),
+        ("externalPostgres.quota=1Gi", "needs externalPostgres.urlSecret"),
+        (EXTERNAL + ",externalPostgres.urlSecret=a", "a release has one store"),
     ],
 )
 def test_a_conflict_fails_to_render(values, cause):
@@ -71,7 +79,7 @@ def test_a_conflict_fails_to_render(values, cause):
 
 
 def test_it_installs_this_version():
-    version = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]["version"]
+    version = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
 
 
@@ -102,6 +110,24 @@ def test_tokens_are_random_and_join_the_given_clients():
 def test_with_an_existing_secret_every_rendering_is_the_same():
     values = {"auth": {"existingSecret": "clients"}}
     assert render(values) == render(values)
+
+
+def test_on_postgres_the_url_and_certificates_come_from_secrets_and_there_is_no_etcd():
+    given = {"urlSecret": "app", "urlKey": "uri", "schema": "pay", "quota": "2Gi", "caSecret": "ca"}
+    objects = render(MONITORING | POSTGRES | {"externalPostgres": given})
+    assert [name for name in objects if "etcd" in name] == []
+
+    pod = objects["Deployment/semel"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    store_flags = [flag for flag in container["args"] if re.match("--(etcd|postgres)", flag)]
+    assert store_flags == ["--postgres-schema=pay", "--postgres-quota-bytes=2147483648"]
+    assert {it["name"]: it.get("value") or it["valueFrom"] for it in container["env"]} == {
+        "SEMEL_POSTGRES": {"secretKeyRef": {"name": "app", "key": "uri"}},
+        "PGSSLMODE": "verify-full",
+        "PGSSLROOTCERT": "/etc/semel/PGSSLROOTCERT",
+    }
+    authority = {"name": "ca", "items": [{"key": "ca.crt", "path": "PGSSLROOTCERT"}]}
+    assert {"secret": authority} in pod["volumes"][0]["projected"]["sources"]
 
 
 def test_the_autoscaler_alone_sets_the_replicas():
@@ -165,6 +191,14 @@ def test_every_query_parses(tmp_path):
     assert f"{len(rules)} rules found" in run("promtool", "check", "rules", tmp_path / "rules.yaml")
 
 
+def test_the_alerts_on_postgres_name_metrics_that_its_store_has():
+    """The service tests show that a replica exports these."""
+    source = (ROOT / "src/store/postgres/metrics.rs").read_text().replace(".", "_")
+    named = re.findall(r"semel_postgres_\w+", " ".join(queries(POSTGRES)))
+    assert len(named) == 2
+    assert [metric for metric in named if f'"{metric}"' not in source] == []
+
+
 HEALTHY = {
     'semel_store_used_bytes{job="semel-headless"}': "10x30",
     'semel_store_quota_bytes{job="semel-headless"}': "100x30",
@@ -173,6 +207,8 @@ HEALTHY = {
     'semel_calls_total{job="semel-headless", outcome="CONFLICT"}': "0+9x30",
     'semel_calls_total{job="semel-headless", outcome="LEDGER_FULL"}': "5x30",
     'semel_rejections_total{job="semel-headless", reason="OVERLOADED"}': "5x30",
+    'semel_postgres_durable{job="semel-headless"}': "1x30",
+    'semel_postgres_unpurged_leases{job="semel-headless"}': "9x30",
     'etcd_server_has_leader{job="semel-etcd", pod="0"}': "1x30",
     'etcd_server_has_leader{job="semel-etcd", pod="1"}': "1x30",
     'etcd_server_has_leader{job="semel-etcd", pod="2"}': "1x30",
@@ -192,6 +228,8 @@ HEALTHY = {
         ("LEDGER_FULL", "0x27 9x3", {}),
         ("OVERLOADED", "0+1x30", {"SemelOverloaded": 1}),
         ('pod="2"', "1x5", {"SemelEtcdMemberDown": 1}),
+        ("postgres_durable", "0x30", {"SemelPostgresMayLoseKeys": 1}),
+        ("postgres_unpurged", "0+100x30", {"SemelPostgresPurgeBehind": 1}),
     ],
 )
 def test_each_trouble_fires_its_alert_alone(changed, values, firing, tmp_path):
@@ -208,8 +246,7 @@ def test_each_trouble_fires_its_alert_alone(changed, values, firing, tmp_path):
         "exp_samples": [{"labels": f'{{alertname="{it}"}}', "value": firing[it]} for it in firing],
     }
     test = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
-    (tmp_path / "rules.yaml").write_text(
-        json.dumps(render(MONITORING)["PrometheusRule/semel"]["spec"])
-    )
+    objects = render(MONITORING | (POSTGRES if "postgres" in changed else {}))
+    (tmp_path / "rules.yaml").write_text(json.dumps(objects["PrometheusRule/semel"]["spec"]))
     (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": [test]}))
     assert "SUCCESS" in run("promtool", "test", "rules", tmp_path / "test.yaml")

@@ -10,6 +10,7 @@ import yaml
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "helm/semel"
 MONITORING = {"monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True}}
+POSTGRES = {"etcd": {"enabled": False}, "externalPostgres": {"urlSecret": "database"}}
 
 
 class Failed(Exception):
@@ -38,9 +39,9 @@ def render(values, release="semel"):
     return {f"{it['kind']}/{it['metadata']['name']}": it for it in objects}
 
 
-def queries():
-    """The PromQL of every alert and panel."""
-    objects = render(MONITORING)
+def queries(store=None):
+    """The PromQL of every alert and panel, with the chart's etcd or with these values."""
+    objects = render(MONITORING | (store or {}))
     [group] = objects["PrometheusRule/semel"]["spec"]["groups"]
     panels = json.loads(objects["ConfigMap/semel-dashboard"]["data"]["semel.json"])["panels"]
     targets = [target for panel in panels for target in panel["targets"]]

@@ -40,6 +40,11 @@
 {{- end }}
 {{- end }}
 
+{{/* externalPostgres, with the defaults that `helm upgrade --reuse-values` from an older chart lacks. */}}
+{{- define "semel.postgres" -}}
+{{ merge (dict) (.Values.externalPostgres | default dict) (dict "urlKey" "url" "schema" "semel") | toYaml }}
+{{- end }}
+
 {{/* Takes a size such as "4Gi". */}}
 {{- define "semel.bytes" -}}
 {{ trimSuffix "Gi" . | atoi | mul 1073741824 }}

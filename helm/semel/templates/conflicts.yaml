@@ -1,6 +1,8 @@
 {{- /* Values that the schema accepts one by one, and that cannot work together. */}}
 {{- $v := .Values }}
 {{- $external := $v.externalEtcd }}
+{{- $hasExternalEtcd := or $external.endpoints $external.quota $external.caSecret $external.certSecret $external.userSecret (ne $external.prefix "/semel") }}
+{{- $postgres := include "semel.postgres" . | fromYaml }}
 
 {{- if and $v.auth.existingSecret $v.auth.clients }}
 {{- fail "auth.existingSecret replaces auth.clients: move those entries into its clients.toml" }}
@@ -25,8 +27,17 @@
 {{- fail "monitoring.alerts needs monitoring.serviceMonitor, whose labels its rules select" }}
 {{- end }}
 
+{{- if $postgres.urlSecret }}
 {{- if $v.etcd.enabled }}
-{{- if or $external.endpoints $external.quota $external.caSecret $external.certSecret $external.userSecret (ne $external.prefix "/semel") }}
+{{- fail "externalPostgres needs etcd.enabled=false" }}
+{{- end }}
+{{- if or $hasExternalEtcd $v.etcd.tlsSecret }}
+{{- fail "a release has one store: with externalPostgres, leave out externalEtcd and etcd.tlsSecret" }}
+{{- end }}
+{{- else if or $postgres.quota $postgres.caSecret $postgres.certSecret (ne $postgres.schema "semel") (ne $postgres.urlKey "url") }}
+{{- fail "externalPostgres needs externalPostgres.urlSecret" }}
+{{- else if $v.etcd.enabled }}
+{{- if $hasExternalEtcd }}
 {{- fail "externalEtcd needs etcd.enabled=false" }}
 {{- end }}
 {{- if le (include "semel.bytes" $v.etcd.volume.size | int64) (include "semel.bytes" $v.etcd.quota | mul 2) }}
@@ -40,7 +51,7 @@
 {{- end }}
 {{- else }}
 {{- if not $external.endpoints }}
-{{- fail "etcd.enabled=false needs externalEtcd.endpoints" }}
+{{- fail "etcd.enabled=false needs externalEtcd.endpoints or externalPostgres.urlSecret" }}
 {{- end }}
 {{- if $v.etcd.tlsSecret }}
 {{- fail "etcd.tlsSecret needs etcd.enabled: use externalEtcd.caSecret and externalEtcd.certSecret" }}

@@ -1,3 +1,4 @@
+{{- $postgres := include "semel.postgres" . | fromYaml }}
 {{- $etcd := .Values.externalEtcd }}
 {{- if .Values.etcd.enabled }}
 {{- $etcd = dict "endpoints" (list (include "semel.etcd.endpoints" .)) "prefix" "/semel" "quota" .Values.etcd.quota "caSecret" .Values.etcd.tlsSecret "certSecret" .Values.etcd.tlsSecret }}
@@ -12,6 +13,12 @@
   "etcd-ca" (list $etcd.caSecret "ca.crt")
   "etcd-cert" (list $etcd.certSecret "tls.crt")
   "etcd-key" (list $etcd.certSecret "tls.key")
+}}
+{{- /* The same for the variables by which PostgreSQL's clients find their certificates. */}}
+{{- $postgresFiles := dict
+  "PGSSLROOTCERT" (list $postgres.caSecret "ca.crt")
+  "PGSSLCERT" (list $postgres.certSecret "tls.crt")
+  "PGSSLKEY" (list $postgres.certSecret "tls.key")
 -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -46,10 +53,17 @@ spec:
             - --max-connection-age={{ .Values.maxConnectionAge }}
             - --drain-delay={{ .Values.drainSeconds }}s
             - --policy=/etc/semel/policy.toml
+            {{- if $postgres.urlSecret }}
+            - --postgres-schema={{ $postgres.schema }}
+            {{- with $postgres.quota }}
+            - --postgres-quota-bytes={{ include "semel.bytes" . }}
+            {{- end }}
+            {{- else }}
             - {{ print "--etcd=" (join "," $etcd.endpoints) | quote }}
             - {{ print "--etcd-prefix=" $etcd.prefix | quote }}
             {{- with $etcd.quota }}
             - --etcd-quota-bytes={{ include "semel.bytes" . }}
+            {{- end }}
             {{- end }}
             {{- if not .Values.auth.enabled }}
             - --allow-anonymous
@@ -59,8 +73,21 @@ spec:
             - --{{ $flag }}=/etc/semel/{{ $flag }}
             {{- end }}
             {{- end }}
-          {{- if or $etcd.userSecret .Values.env }}
+          {{- if or $postgres.urlSecret $etcd.userSecret .Values.env }}
           env:
+            {{- with $postgres.urlSecret }}
+            - name: SEMEL_POSTGRES
+              valueFrom:
+                secretKeyRef: { name: {{ quote . }}, key: {{ quote $postgres.urlKey }} }
+            {{- end }}
+            {{- if $postgres.caSecret }}
+            - { name: PGSSLMODE, value: verify-full }
+            {{- end }}
+            {{- range $variable, $file := $postgresFiles }}
+            {{- if first $file }}
+            - { name: {{ $variable }}, value: /etc/semel/{{ $variable }} }
+            {{- end }}
+            {{- end }}
             {{- with $etcd.userSecret }}
             - name: SEMEL_ETCD_USER
               valueFrom:
@@ -92,11 +119,11 @@ spec:
             defaultMode: 0440
             sources:
               - configMap: { name: {{ include "semel.name" . }}-policy }
-              {{- range $flag, $file := $files }}
+              {{- range $name, $file := merge (dict) $files $postgresFiles }}
               {{- with first $file }}
               - secret:
                   name: {{ quote . }}
-                  items: [{ key: {{ last $file }}, path: {{ $flag }} }]
+                  items: [{ key: {{ last $file }}, path: {{ $name }} }]
               {{- end }}
               {{- end }}
 ---

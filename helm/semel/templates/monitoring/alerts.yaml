@@ -41,6 +41,18 @@ spec:
           for: 2m
           labels: { severity: critical }
           annotations: { summary: "The {{ `{{ $labels.file }}` }} file is bad, so a replica that restarts will fail." }
+        {{- if (.Values.externalPostgres).urlSecret }}
+        - alert: SemelPostgresMayLoseKeys
+          expr: min by (namespace, job) (semel_postgres_durable{ {{- $ledger -}} }) == 0
+          for: 5m
+          labels: { severity: critical }
+          annotations: { summary: "A crash or a failover of PostgreSQL would lose keys: semel doctor" }
+        - alert: SemelPostgresPurgeBehind
+          expr: max by (namespace, job) (semel_postgres_unpurged_leases{ {{- $ledger -}} }) > 1000
+          for: 15m
+          labels: { severity: warning }
+          annotations: { summary: Expired records are not being removed as fast as they expire. }
+        {{- end }}
         {{- if .Values.etcd.enabled }}
         {{- $members := printf "etcd_server_has_leader{namespace=%q, job=%q}" .Release.Namespace (include "semel.etcd.name" .) }}
         - alert: SemelEtcdMemberDown
