@@ -8,14 +8,15 @@ use tokio::time::Instant;
 
 use super::{headroom::Load, shared::Shared};
 use crate::{
-    ledger::keys,
+    ledger::{keys, layout},
     store::{self, Entry, MAX_STEP_WIDTH, Read, Step, StepResult, Write},
 };
 
 const MAX_REPLICAS: usize = 1024;
 /// How long a published load outlives its replica.
 const LOAD_SECONDS: u64 = 5;
-const RECORDS_AT_ONCE: usize = 8 * MAX_STEP_WIDTH;
+/// Records are read whole, because etcd 3.7 leaves the lease out of a keys-only read.
+const RECORDS_AT_ONCE: usize = 2 * MAX_STEP_WIDTH;
 
 pub struct Loads {
     key: Bytes,
@@ -30,7 +31,9 @@ impl Loads {
 
     pub async fn of_others(&self, shared: &Shared) -> Result<Load, store::Error> {
         let entries = shared.store.read(Read::prefix(keys::LOADS, MAX_REPLICAS)).await?;
-        let others = entries.into_iter().filter(|entry| entry.key != self.key);
+        let others = entries
+            .into_iter()
+            .filter(|entry| entry.key != self.key && layout::is_well_formed(&entry.key));
         Ok(others.filter_map(decode).fold(Load::default(), Load::plus))
     }
 
@@ -63,7 +66,7 @@ impl Loads {
         let expected = shared.headroom().expected();
         for records in expected.chunks(RECORDS_AT_ONCE) {
             let steps = records.chunks(MAX_STEP_WIDTH).map(|records| Step {
-                reads: records.iter().map(|record| Read::key_only(record.key())).collect(),
+                reads: records.iter().map(|record| Read::Key(record.key())).collect(),
                 ..Step::default()
             });
             let results = shared.store.apply(&steps.collect::<Vec<_>>()).await?;

@@ -128,7 +128,7 @@ impl Turns {
     }
 
     pub fn lookup() -> Step {
-        Step { reads: vec![Read::prefix(keys::TURNS, MAX_TURNS)], ..Step::default() }
+        Step { reads: vec![Read::prefix(keys::COUNTER_TURNS, MAX_TURNS)], ..Step::default() }
     }
 
     /// Takes in what [`Self::lookup`] found.

@@ -42,6 +42,10 @@ impl Output {
         Ok(Self { file, paths: Some((draft, path)) })
     }
 
+    pub fn is_draft(&self) -> bool {
+        self.paths.is_some()
+    }
+
     /// Makes the file durable under its final name.
     pub async fn keep(self) -> Result<()> {
         let Some((draft, path)) = &self.paths else { return Ok(()) };

@@ -5,12 +5,16 @@ pub mod live;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::future::OptionFuture;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::io::{AsyncSeekExt, sink};
 
 use self::files::Output;
-use super::store::{Location, StoreFlags};
+use super::{
+    process::shutdown_signal,
+    store::{Location, StoreFlags},
+};
 use crate::{
     store::Embedded,
     transfer::{self, Totals},
@@ -43,7 +47,12 @@ pub struct ImportArgs {
 pub async fn export(args: ExportArgs) -> Result<()> {
     let location = args.store.location()?;
     let mut output = Output::create(&args.file).await?;
-    let totals = export_to(&location, &mut output).await;
+    // The signal is caught only to remove the draft. A write to a stalled pipe could not be left.
+    let stop = output.is_draft().then(shutdown_signal).transpose()?;
+    let totals = tokio::select! {
+        totals = export_to(&location, &mut output) => totals,
+        Some(()) = OptionFuture::from(stop) => Err(anyhow!("it was interrupted")),
+    };
     let totals = totals.with_context(|| format!("cannot export {location}"))?;
     output.keep().await?;
     eprintln!("Exported {} from {location}", describe(totals));

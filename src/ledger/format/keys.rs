@@ -25,7 +25,10 @@ const DUE: &[u8] = b"d";
 pub const RECORDS: Bytes = Bytes::from_static(RECORD);
 pub const DUES: Bytes = Bytes::from_static(DUE);
 pub const TURNS: Bytes = Bytes::from_static(b"t");
-pub const LOADS: Bytes = Bytes::from_static(b"p");
+/// Every turn is for a counter. Unlike [`TURNS`], this leaves out a ledger at `/semel/test`.
+pub const COUNTER_TURNS: Bytes = Bytes::from_static(b"tc");
+/// No etcd prefix holds a zero byte, so the keys of a ledger at `/semel/payments` are not in here.
+pub const LOADS: Bytes = Bytes::from_static(b"p\0");
 pub const TICKS: Bytes = Bytes::from_static(b"k");
 
 /// The first `N` bytes of the SHA-256 of length-prefixed parts.

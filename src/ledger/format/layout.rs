@@ -41,7 +41,7 @@ pub const KINDS: &[Kind] = &[
     Kind { letter: b'd', length: 17, role: Role::Timing },
     Kind { letter: b'h', length: 9, role: Role::Timing },
     Kind { letter: b't', length: 26, role: Role::Local },
-    Kind { letter: b'p', length: 9, role: Role::Local },
+    Kind { letter: b'p', length: 10, role: Role::Local },
     Kind { letter: b'i', length: 1, role: Role::Local },
 ];
 

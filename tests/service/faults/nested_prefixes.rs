@@ -7,8 +7,9 @@ use crate::{
 };
 
 /// The keys of each nested ledger lie among one kind of the outer ledger's: records, counters,
-/// ticks' dues, or turns.
-const PREFIXES: [&str; 5] = ["/semel/risk", "/semel/c", "/semel/default", "/semel/test", "/semel"];
+/// dues, turns or loads.
+const PREFIXES: [&str; 6] =
+    ["/semel/risk", "/semel/c", "/semel/default", "/semel/test", "/semel/payments", "/semel"];
 
 #[tokio::test]
 async fn each_ledger_counts_lists_and_exports_only_its_own_keys() {
@@ -24,9 +25,10 @@ async fn each_ledger_counts_lists_and_exports_only_its_own_keys() {
     for (index, prefix) in PREFIXES.iter().enumerate() {
         let ledger = ledgers.replica(index);
         counts_abandoned(ledger, 1).await;
+        ledger.acquire(&request("later")).await;
         assert_eq!(replayed(&ledger.reserve(&request("paid")).await), *prefix);
         let list = || async { ledger.admin().list_records(ListRecordsRequest::default()).await };
-        assert_eq!(patiently(list).await.unwrap().records.len(), 2);
+        assert_eq!(patiently(list).await.unwrap().records.len(), 3);
 
         let export =
             semel(&format!("export --etcd {} --etcd-prefix {prefix}", ledgers.etcd().urls()[0]));
