@@ -1,12 +1,17 @@
 //! Admin's listings. They change nothing, so they read the store directly.
 
+use bytes::Bytes;
 use foldhash::HashSet;
 use prost::Message;
 use tokio::time::timeout_at;
 
-use super::{Context, Engine, scan::Scan};
+use super::{
+    Context, Engine,
+    scan::{MIN_PAGE, Scan},
+};
 use crate::{
-    ledger::{self, ClaimsListing, Error, RecordsListing},
+    ledger::{self, ClaimsListing, Error, RecordsListing, most_read},
+    memory::Room,
     proto,
     store::{Entry, MAX_STEPS, Read, Step, StepResult},
 };
@@ -25,9 +30,9 @@ impl Engine {
         let listing = RecordsListing::new(&self.namespaces(), &request)?;
         let size = ledger::page_size(request.page_size)?;
         let mut scan = Scan::resume(listing.prefix.clone(), &request.page_token)?;
-        let entries = self
-            .read_page(&mut scan, if listing.filters() { MAX_EXAMINED } else { size }, context)
-            .await?;
+        let examined = if listing.filters() { MAX_EXAMINED } else { size };
+        let (entries, _room) =
+            self.read_page(listing.prefix.clone(), &mut scan, examined, context).await?;
 
         let keyring = self.shared.keyring();
         let listed = entries
@@ -51,7 +56,8 @@ impl Engine {
         let (namespace, _) = self.namespaces().named(&request.namespace)?;
         let size = ledger::page_size(request.page_size)?;
         let mut scan = Scan::resume(namespace.overrides(), &request.page_token)?;
-        let entries = self.read_page(&mut scan, size, context).await?;
+        let (entries, _room) =
+            self.read_page(namespace.overrides(), &mut scan, size, context).await?;
         let keyring = self.shared.keyring();
         let overrides =
             entries.iter().map(|entry| ledger::listed_override(&keyring, entry).map(Some));
@@ -68,23 +74,38 @@ impl Engine {
         let size = ledger::page_size(request.page_size)?;
         let mut scan = Scan::resume(listing.prefix(), &request.page_token)?;
         let (usage, now) = self.run(listing.clone(), context).await?;
-        let entries = self.read_page(&mut scan, size, context).await?;
+        let (entries, _room) = self.read_page(listing.prefix(), &mut scan, size, context).await?;
         let keyring = self.shared.keyring();
         let claims = entries.iter().map(|entry| listing.claim(&keyring, entry, now));
         let claims = fill(&mut scan, &entries, claims, size)?;
         Ok(proto::ListClaimsResponse { claims, usage: Some(usage), next_page_token: scan.token() })
     }
 
+    /// Reads about `size` entries under `prefix`, or fewer if they are large. A store cannot limit
+    /// a read in bytes, so this takes room for the largest entries that one read could find.
     async fn read_page(
         &self,
+        prefix: Bytes,
         scan: &mut Scan,
         size: usize,
         context: &Context,
-    ) -> Result<Vec<Entry>, Error> {
-        within(context, async { Ok(scan.page(&*self.shared.store, size, false).await?) }).await
+    ) -> Result<(Vec<Entry>, Room), Error> {
+        let most_bytes = MAX_PAGE_BYTES + most_read(&[Read::prefix(prefix, MIN_PAGE)]);
+        within(context, async {
+            let mut room = self.shared.budgets.reads.wait_for(most_bytes).await;
+            let (mut entries, mut bytes) = (Vec::new(), 0);
+            while entries.len() < size && bytes < MAX_PAGE_BYTES && !scan.is_done() {
+                let more = scan.page(&*self.shared.store, MIN_PAGE, false).await?;
+                bytes += more.iter().map(|entry| entry.value.len()).sum::<usize>();
+                entries.extend(more);
+            }
+            room.wait_to_resize(bytes.min(most_bytes)).await;
+            Ok((entries, room))
+        })
+        .await
     }
 
-    async fn existing(&self, keys: HashSet<bytes::Bytes>) -> Result<HashSet<bytes::Bytes>, Error> {
+    async fn existing(&self, keys: HashSet<Bytes>) -> Result<HashSet<Bytes>, Error> {
         let steps =
             keys.into_iter().map(|key| Step { reads: vec![Read::Key(key)], ..Step::default() });
         let mut existing = HashSet::default();

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// A scan learns from each page how dense the keys are, and a smaller page would tell it little.
-const MIN_PAGE: usize = 256;
+pub const MIN_PAGE: usize = 256;
 /// No key is as long as this.
 const MAX_DEPTH: usize = 64;
 

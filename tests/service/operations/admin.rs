@@ -203,3 +203,16 @@ async fn forget_lets_a_committed_key_run_again_and_keeps_its_claims(store: Store
     let [line] = &audit[..] else { panic!("one change, but {audit:?}") };
     assert!(line["message"] == "Forget" && line["record_id"] == *first.record_id, "{line}");
 }
+
+#[tokio::test]
+async fn records_too_large_for_one_read_are_all_listed() {
+    let cluster = Cluster::start(Store::Embedded, 1, POLICY).await;
+    let route = format!("POST /{}", "p".repeat(8000));
+    let mut expected: Vec<_> = (0..600).map(|key| key.to_string()).collect();
+    for keys in expected.chunks(100) {
+        cluster.reserve_all(keys.iter().map(|key| request(key).route(&route))).await;
+    }
+    expected.sort();
+    let call = ListRecordsRequest { page_size: 1000, ..Default::default() };
+    assert_eq!(keys(&cluster, call).await, expected);
+}
