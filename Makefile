@@ -9,7 +9,7 @@ SERVICE_TESTS = cargo test --locked --test service -- --test-threads=$(TEST_THRE
 # The demo and the clients' tests run target/debug/semel, unless SEMEL_BINARY names another.
 BINARY = $(if $(SEMEL_BINARY),,build)
 
-.PHONY: run build release test test-grpcurl test-faults demo test-stripe lint bench
+.PHONY: run build release test test-grpcurl test-faults demo test-callers test-docs lint bench
 
 run: build
 	target/debug/semel serve --policy examples/policies/quickstart.toml
@@ -55,7 +55,7 @@ test-newest-postgres:
 .PHONY: measure-faults fixtures
 
 measure-faults: release
-	@scripts/need etcd
+	@scripts/need etcd pg_config faketime
 	SEMEL_TEST_BINARY=$(CURDIR)/target/release/semel cargo test --locked --test service -- \
 		--test-threads=1 --ignored --nocapture faults::figures::
 
@@ -67,13 +67,18 @@ demo: $(BINARY)
 	@scripts/need curl
 	scripts/demo
 
-test-stripe: $(BINARY)
-	scripts/test-stripe
+test-callers: $(BINARY)
+	@scripts/need chromium
+	scripts/test-callers
+
+test-docs: $(BINARY)
+	@scripts/need curl
+	scripts/python -m pytest -p no:cacheprovider --quiet tests/docs
 
 lint:
 	@scripts/need protoc buf shellcheck
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo fmt --check --all
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo fmt --check --manifest-path bench/Cargo.toml
 	cargo clippy --locked --manifest-path bench/Cargo.toml --target-dir target -- -D warnings
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
@@ -151,7 +156,7 @@ test-package: package
 	@scripts/need protoc grpcurl
 	scripts/test-package
 
-.PHONY: python-client lint-python test-python test-interop
+.PHONY: python-client lint-python test-python test-http test-interop
 
 python-client:
 	rm -f dist/semel_client-*.whl
@@ -165,6 +170,9 @@ lint-python: python-client
 test-python: $(BINARY) python-client
 	@scripts/need etcd
 	scripts/pytest clients/python/tests examples/recipes
+
+test-http: $(BINARY) python-client node-client
+	scripts/test-http
 
 test-interop: $(BINARY) python-client node-client
 	@scripts/need protoc etcd
