@@ -45,7 +45,7 @@ pub async fn run(pool: &Pool) {
             vacuum_wanted.notified().await;
             let began = Instant::now();
             if let Err(error) = vacuum(pool).await {
-                tracing::debug!(%error, "uncommitted records could not be vacuumed");
+                tracing::debug!(%error, "the small tables could not be vacuumed");
             }
             // A vacuum frees nothing while an old snapshot is open, so it must not take over.
             sleep(VACUUM_PAUSE.max(10 * began.elapsed()).min(VACUUM_TIMEOUT)).await;
@@ -59,13 +59,16 @@ async fn purge(pool: &Pool) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Every record leaves a dead row in the small table. Autovacuum comes once a minute at best, and
-/// by then a busy ledger has left a million.
+/// Every record leaves a dead row in `unleased`, and every batch leaves one in `sizes`. Autovacuum
+/// comes once a minute at best, and by then a busy ledger has left a million.
 async fn vacuum(pool: &Pool) -> Result<(), Failure> {
-    let is_due = "select pg_stat_get_dead_tuples(t) > 10000 + pg_stat_get_live_tuples(t) / 5
-                    from cast('semel.unleased' as regclass) t";
+    pool.query_within(VACUUM_TIMEOUT, "call semel.sum_sizes()", &[]).await?;
+    let is_due =
+        "select bool_or(pg_stat_get_dead_tuples(t) > 10000 + pg_stat_get_live_tuples(t) / 5)
+                    from unnest(array['semel.unleased', 'semel.sizes']::regclass[]) t";
     if pool.query(is_due, &[]).await?[0].get(0) {
-        pool.query_within(VACUUM_TIMEOUT, "vacuum (skip_locked) semel.unleased", &[]).await?;
+        let vacuum = "vacuum (skip_locked) semel.unleased, semel.sizes";
+        pool.query_within(VACUUM_TIMEOUT, vacuum, &[]).await?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
--- Granting leases, ending them, and removing their rows afterwards.
+-- Granting leases, ending them, and clearing up afterwards.
 
 create procedure semel.grant_lease(lease bigint, seconds bigint)
 language plpgsql as $$
@@ -87,17 +87,18 @@ begin
   delete from semel.ended_leases l
    where l.id = any(ended)
      and (select true from semel.leased e where e.lease = l.id limit 1) is null;
+  insert into semel.sizes values (-freed);
+  commit;
+end $$;
 
-  -- Server processes come and go, so this also takes over the rows of those that have gone.
-  with orphans as (
-    delete from semel.sizes
-     where process = any(array(
-       select process from semel.sizes
-        where process not in (select pid from pg_stat_get_activity(null)) for update skip locked))
-    returning bytes
-  )
-  insert into semel.sizes as s (process, bytes)
-  select pg_backend_pid(), coalesce(sum(bytes), 0) - freed from orphans
-      on conflict (process) do update set bytes = s.bytes + excluded.bytes;
+-- Replaces the rows of `sizes` by their sum.
+create procedure semel.sum_sizes()
+language plpgsql as $$
+begin
+  call semel.begin_writing();
+  if (select count(*) from semel.sizes) > 1 then
+    with parts as (delete from semel.sizes returning bytes)
+    insert into semel.sizes select coalesce(sum(bytes), 0) from parts;
+  end if;
   commit;
 end $$;

@@ -165,10 +165,7 @@ begin
     select total_growth + coalesce(sum(bytes), 0) into total_growth from put;
   end if;
 
-  update semel.sizes set bytes = bytes + total_growth where process = pg_backend_pid();
-  if not found then
-    insert into semel.sizes values (pg_backend_pid(), total_growth);
-  end if;
+  insert into semel.sizes values (total_growth);
   commit;
 end $$;
 

@@ -50,10 +50,9 @@ create table semel.clock (term bigint not null, reading bigint not null)
   with (vacuum_truncate = false);
 insert into semel.clock values (0, 0);
 
--- The sum of `bytes` is the size of the ledger. Each server process adds to a row of its own, so
--- that writers do not wait for each other. A low fill factor has old versions pruned sooner.
-create table semel.sizes (process int primary key, bytes bigint not null)
-  with (vacuum_truncate = false, fillfactor = 10);
+-- The sum of `bytes` is the size of the ledger. Each write adds a row. If it updated one instead,
+-- it would wait for other writers, and slow down for as long as a backup kept the old versions.
+create table semel.sizes (bytes bigint not null) with (vacuum_truncate = false);
 
 create sequence semel.revisions;
 

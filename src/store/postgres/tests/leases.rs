@@ -41,6 +41,7 @@ async fn rows_of_ended_leases_are_purged_and_their_bytes_come_back() {
     assert_eq!(store.get("0/3").await, Some(entry("0/3", "again", revision)));
     store.write([delete("0/1"), delete("0/3")]).await;
     assert_eq!(store.fullness().await.unwrap().used, 0);
+    eventually(async || schema.sql("table sizes") == "0").await;
 }
 
 #[tokio::test]
