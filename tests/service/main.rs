@@ -5,3 +5,4 @@ mod gateway;
 mod ledger;
 mod operations;
 mod support;
+mod upgrade;

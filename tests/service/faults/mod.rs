@@ -5,7 +5,7 @@ mod damaged_file;
 mod doubt;
 mod failover;
 mod figures;
-mod formats;
+pub mod formats;
 mod history;
 mod interposer;
 mod neighbours;
@@ -14,7 +14,7 @@ mod network;
 mod overload;
 mod room;
 mod site;
-mod sweeper;
+pub mod sweeper;
 mod unreadable;
 
 /// Reaches etcd behind the replicas' backs.

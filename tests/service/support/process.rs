@@ -16,6 +16,7 @@ use super::eventually;
 /// A command line of `semel`, which can be started any number of times.
 #[derive(Clone, Debug)]
 pub struct Launch {
+    program: OsString,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     shell_script: Option<String>,
@@ -23,7 +24,14 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(subcommand: &str) -> Self {
-        Self { args: vec![subcommand.into()], env: Vec::new(), shell_script: None }
+        let program =
+            env::var_os("SEMEL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_semel").into());
+        Self { program, args: vec![subcommand.into()], env: Vec::new(), shell_script: None }
+    }
+
+    /// Runs another version of Semel.
+    pub fn program(self, program: OsString) -> Self {
+        Self { program, ..self }
     }
 
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
@@ -60,12 +68,10 @@ impl Launch {
 
     /// Starts the process, without the settings of whoever runs the tests.
     pub fn spawn(&self) -> Process {
-        let program = env::var_os("SEMEL_TEST_BINARY");
-        let program = program.unwrap_or(env!("CARGO_BIN_EXE_semel").into());
-        let mut command = Command::new(&program);
+        let mut command = Command::new(&self.program);
         if let Some(script) = &self.shell_script {
             command = Command::new("sh");
-            command.args(["-c", script]).arg(program);
+            command.args(["-c", script]).arg(&self.program);
         }
         for (name, _) in env::vars_os() {
             let text = name.to_string_lossy();

@@ -1,6 +1,6 @@
 //! Opens the stores that each version wrote. See `tests/fixtures/README.md`.
 
-mod contents;
+pub mod contents;
 mod moves;
 
 use std::{
@@ -19,8 +19,8 @@ use crate::support::{Postgres, Schema};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 /// Limits and claims count by the time of day, so the replicas' clocks are set.
-const WRITTEN: &str = "@2026-01-01 12:00:00";
-const OPENED: &str = "@2026-01-01 12:10:00";
+pub const WRITTEN: &str = "@2026-01-01 12:00:00";
+pub const OPENED: &str = "@2026-01-01 12:10:00";
 const ENCRYPTION_KEY: [u8; 32] = [7; 32];
 
 on_both_stores!(what_each_version_wrote_still_reads);
