@@ -42,7 +42,7 @@ impl Budget {
     /// The same budget for one user, such as a connection or a namespace.
     ///
     /// A share must leave free a quarter as much as it holds. So one user gets at most four fifths
-    /// of the budget, and however many are greedy, a user who holds little finds room.
+    /// of the budget, and a user who holds little finds room beside it.
     pub fn share(&self) -> Self {
         Self { own: Some(Arc::default()), ..self.clone() }
     }
@@ -53,6 +53,11 @@ impl Budget {
 
     pub fn is_spent(&self) -> bool {
         self.used() >= self.limit()
+    }
+
+    /// More is used than any one share can take, so users that are idle should give way.
+    pub fn is_nearly_spent(&self) -> bool {
+        self.used() >= self.bound / 10 * 9
     }
 
     /// Room for nothing yet, which can grow.

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{cache::Cache, leases::Leases, shared::Shared};
 use crate::{
     ledger::{
-        Marker, Namespaces, Reap, Surroundings,
+        Error, Marker, Namespaces, Reap, Surroundings,
         keys::{Address, Subject},
     },
     policy::MAX_RESPONSE_BYTES,
@@ -35,10 +35,10 @@ impl Surroundings for AtHand<'_> {
         self.leases.retention(length, self.now)
     }
 
-    fn has_room_for(&mut self, record: Address) -> bool {
+    fn check_space_for(&mut self, record: Address) -> Result<(), Error> {
         let namespace = self.namespaces.with_id(record.family.namespace());
         let max_bytes = namespace.map_or(MAX_RESPONSE_BYTES, |found| found.max_response_bytes);
-        self.shared.headroom().has_room_for(record, max_bytes)
+        self.shared.headroom().check_space_for(record, max_bytes)
     }
 
     fn expect_commit(&mut self, record: Address, within: Duration) {

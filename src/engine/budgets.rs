@@ -31,8 +31,10 @@ pub enum Purpose {
 pub struct Budgets {
     by_purpose: [Budget; 3],
     shares: Mutex<HashMap<Option<NamespaceId>, [Budget; 3]>>,
-    /// Large responses and pages of listings, on their way out of the store.
-    pub reads: Budget,
+    /// Large responses on their way out of the store.
+    pub replays: Budget,
+    /// Pages of listings on their way out of the store.
+    pub listings: Budget,
     /// What groups have read, until they are sent again or end.
     pub snapshots: Budget,
 }
@@ -42,7 +44,8 @@ impl Budgets {
         Self {
             by_purpose: [48 * MIB, 48 * MIB, 16 * MIB].map(Budget::new),
             shares: Mutex::default(),
-            reads: Budget::new(32 * MIB),
+            replays: Budget::new(32 * MIB),
+            listings: Budget::new(32 * MIB),
             snapshots: Budget::new(32 * MIB),
         }
     }

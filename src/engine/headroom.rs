@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::context::PATIENCE;
 use crate::{
     ledger::{
-        NamespaceId,
+        Error, NamespaceId,
         keys::{self, Address},
     },
     store::Write,
@@ -96,22 +96,28 @@ impl Usage {
 }
 
 impl Headroom {
-    pub fn has_room_for(&mut self, record: Address, max_bytes: usize) -> bool {
-        let Some(Measure { free, others, written, own }) = self.measure else { return true };
+    pub fn check_space_for(&mut self, record: Address, max_bytes: usize) -> Result<(), Error> {
+        let Some(Measure { free, others, written, own }) = self.measure else { return Ok(()) };
         if self.expected.contains_key(&record) || self.own.plus(others).holds == 0 {
-            return true;
+            return Ok(());
         }
         let need = |load: Load| load.plus(others).need(max_bytes as u64);
-        // Other replicas are granting too. Until the next measure, each takes a quarter of the rest.
-        let allowed = free - free.saturating_sub(need(own)) / 4 * 3;
-
         let usage = self.namespaces.entry(record.family.namespace()).or_default();
         let needed = need(self.own.plus(Load { holds: 1, bytes: usage.bytes_each() }));
         let needed = needed.saturating_add(self.written - written);
-        // One namespace must leave some room for the others.
-        let has_room = needed <= allowed && needed + usage.load().bytes / 8 <= free;
-        self.refused |= !has_room;
-        has_room
+
+        // One namespace must leave some space for the others.
+        if needed.saturating_add(usage.load().bytes / 8) > free {
+            self.refused = true;
+            return Err(Error::LedgerFull);
+        }
+        // Other replicas may be granting too, so each takes only a quarter of what is left until the
+        // next measure. Callers send the refused calls again.
+        let quarter = free.saturating_sub(need(own)) / 4;
+        if needed > need(own).saturating_add(quarter) && self.own.holds > own.holds {
+            return Err(Error::Overloaded);
+        }
+        Ok(())
     }
 
     pub fn expect(&mut self, record: Address, now: Instant, hold: Duration) {
@@ -145,8 +151,10 @@ impl Headroom {
             self.written += key.len() as u64 + bytes;
             if let Some(namespace) = keys::namespace_of_response(key) {
                 self.change(namespace, |usage| {
-                    if usage.largest.is_none_or(|(largest, _)| bytes >= largest) {
-                        usage.largest = Some((bytes, now));
+                    // A response that is nearly as large keeps the memory of the largest fresh.
+                    let largest = usage.largest.map_or(0, |(largest, _)| largest);
+                    if bytes >= largest / 2 {
+                        usage.largest = Some((bytes.max(largest), now));
                     }
                 });
             } else if let Ok(record) = Address::of_key(key) {

@@ -92,7 +92,7 @@ impl Engine {
     ) -> Result<(Vec<Entry>, Room), Error> {
         let most_bytes = MAX_PAGE_BYTES + most_read(&[Read::prefix(prefix, MIN_PAGE)]);
         within(context, async {
-            let mut room = self.shared.budgets.reads.wait_for(most_bytes).await;
+            let mut room = self.shared.budgets.listings.wait_for(most_bytes).await;
             let (mut entries, mut bytes) = (Vec::new(), 0);
             while entries.len() < size && bytes < MAX_PAGE_BYTES && !scan.is_done() {
                 let more = scan.page(&*self.shared.store, MIN_PAGE, false).await?;

@@ -112,7 +112,10 @@ impl Engine {
         request: proto::ReleaseRequest,
         context: &Context,
     ) -> Answer<proto::ReleaseResponse> {
-        self.run(Release::new(&request)?, context).await
+        let release = Release::new(&request)?;
+        // No budget counts the request, which may be large, while the store is asked.
+        drop(request);
+        self.run(release, context).await
     }
 
     pub async fn get(
@@ -132,7 +135,9 @@ impl Engine {
         request: proto::AdmitRequest,
         context: &Context,
     ) -> Answer<Replied<proto::AdmitResponse>> {
-        let admitted = self.run(Admit::new(&self.namespaces(), &request)?, context).await?;
+        let admit = Admit::new(&self.namespaces(), &request)?;
+        drop(request);
+        let admitted = self.run(admit, context).await?;
         Ok(Replied {
             response: admitted.response,
             first_trace: Bytes::new(),
@@ -195,7 +200,7 @@ impl Engine {
         let keyring = self.shared.keyring();
         let Some(key) = saved.key_apart() else { return saved.unpack(&keyring, None) };
         let read = async {
-            let _room = self.shared.budgets.reads.wait_for(saved.unpacked_bytes()).await;
+            let _room = self.shared.budgets.replays.wait_for(saved.unpacked_bytes()).await;
             saved.unpack(&keyring, self.shared.store.read(Read::Key(key)).await?.first())
         };
         // Boxed, or every call's future would carry room for this rare read.

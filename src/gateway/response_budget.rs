@@ -11,6 +11,7 @@ pub const SMALL_RESPONSE_BYTES: usize = 16 << 10;
 
 const ROOM_PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct ResponseBudget {
     whole: Budget,
     /// The part in which a response takes room as its bytes arrive. Responses that each held some
@@ -23,6 +24,11 @@ impl ResponseBudget {
     pub fn new(bytes: usize) -> Self {
         let whole = Budget::new(bytes);
         Self { gradual: whole.up_to(bytes / 4 * 3), whole }
+    }
+
+    /// Responses are about to wait for room.
+    pub fn is_short(&self) -> bool {
+        self.gradual.is_spent()
     }
 
     pub fn empty_room(&self) -> Room {

@@ -39,7 +39,12 @@ impl Gateway {
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(place) = places.clone().acquire_owned().await {
             let (stream, peer) = Listener::accept(&mut listener).await;
-            let socket = ClientSocket::new(stream, self.settings.client_timeout, place);
+            let socket = ClientSocket::new(
+                stream,
+                self.settings.client_timeout,
+                self.response_budget.clone(),
+                place,
+            );
             self.tasks.spawn(self.clone().converse(socket, peer.ip(), draining.clone()));
         }
     }

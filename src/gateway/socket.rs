@@ -11,22 +11,35 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
     sync::OwnedSemaphorePermit,
-    time::{Sleep, sleep},
+    time::{Instant, Sleep, sleep},
 };
+
+use super::response_budget::ResponseBudget;
+
+/// How long a write may stall while other responses need its room. A response that was committed
+/// is not lost with the connection, since a retry replays it.
+const PATIENCE_WHILE_SHORT: Duration = Duration::from_secs(2);
 
 /// Hyper has no timeout for writes, and an unread response keeps its room in the budget.
 pub struct ClientSocket {
     stream: TcpStream,
     patience: Duration,
-    stalled: Option<Pin<Box<Sleep>>>,
+    budget: ResponseBudget,
+    /// Since when the write has stalled, and when to look at it next.
+    stalled: Option<(Instant, Pin<Box<Sleep>>)>,
     _place: OwnedSemaphorePermit,
 }
 
 impl ClientSocket {
-    pub fn new(stream: TcpStream, patience: Duration, place: OwnedSemaphorePermit) -> Self {
+    pub fn new(
+        stream: TcpStream,
+        patience: Duration,
+        budget: ResponseBudget,
+        place: OwnedSemaphorePermit,
+    ) -> Self {
         // It fails only on a connection that is already gone.
         let _ = stream.set_nodelay(true);
-        Self { stream, patience, stalled: None, _place: place }
+        Self { stream, patience, budget, stalled: None, _place: place }
     }
 }
 
@@ -51,11 +64,17 @@ impl AsyncWrite for ClientSocket {
             self.stalled = None;
             return written;
         }
-        let patience = self.patience;
-        ready!(
-            self.stalled.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(context)
-        );
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        let Self { patience, budget, stalled, .. } = &mut *self;
+        let period = PATIENCE_WHILE_SHORT.min(*patience);
+        let (since, next_look) =
+            stalled.get_or_insert_with(|| (Instant::now(), Box::pin(sleep(period))));
+        loop {
+            ready!(next_look.as_mut().poll(context));
+            if budget.is_short() || since.elapsed() >= *patience {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+            next_look.as_mut().reset((Instant::now() + period).min(*since + *patience));
+        }
     }
 
     fn poll_write(

@@ -10,11 +10,13 @@ use bytes::Bytes;
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 use tonic::Status;
 
-use super::{MAX_MESSAGE_BYTES, budgets::SMALL_MESSAGE};
-use crate::memory::Budget;
+use super::{
+    MAX_MESSAGE_BYTES,
+    budgets::{InTransit, SMALL_MESSAGE},
+};
 
 /// A gRPC message follows a compression flag and a 32-bit length.
 pub const PREFIX_BYTES: usize = 5;
@@ -22,6 +24,10 @@ pub const PREFIX_BYTES: usize = 5;
 const STALL_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a whole request may take to arrive, so that a trickle cannot keep its room for ever.
 const WHOLE_PATIENCE: Duration = Duration::from_secs(60);
+/// The same while memory is short. Several connections together can fill a budget, and their slow
+/// requests must then give way.
+const PATIENCE_WHILE_SHORT: Duration = Duration::from_secs(2);
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
 /// A body whose first frame was taken out to be looked at.
 pub struct Peeked<B> {
@@ -67,10 +73,10 @@ impl From<Status> for Unreceived {
 
 /// Reads a request's one message, with its prefix. Its room follows the bytes that have arrived,
 /// not the length that the caller announced.
-pub async fn receive(mut body: Incoming, budget: Budget) -> Result<Bytes, Unreceived> {
-    let deadline = Instant::now() + WHOLE_PATIENCE;
-    let (mut received, mut room) = (Vec::new(), budget.empty_room());
-    while let Some(data) = next_data(&mut body, deadline).await? {
+pub async fn receive(mut body: Incoming, shares: &InTransit) -> Result<Bytes, Unreceived> {
+    let began = Instant::now();
+    let (mut received, mut room) = (Vec::new(), shares.requests.empty_room());
+    while let Some(data) = next_data(&mut body, began, shares).await? {
         if received.len() + data.len() > received.capacity() {
             let doubled = (2 * received.len()).min(announced(&received).unwrap_or(0));
             let capacity = doubled.max(received.len() + data.len());
@@ -98,15 +104,34 @@ fn announced(received: &[u8]) -> Option<usize> {
     Some(PREFIX_BYTES + u32::from_be_bytes(length) as usize)
 }
 
-async fn next_data(body: &mut Incoming, deadline: Instant) -> Result<Option<Bytes>, Status> {
-    let frame = timeout_at(deadline.min(Instant::now() + STALL_PATIENCE), body.frame()).await;
-    let frame = frame.map_err(|_| {
-        Status::deadline_exceeded(format!(
+async fn next_data(
+    body: &mut Incoming,
+    began: Instant,
+    shares: &InTransit,
+) -> Result<Option<Bytes>, Unreceived> {
+    let last_data = Instant::now();
+    loop {
+        if let Ok(frame) = timeout(LOOK_AGAIN, body.frame()).await {
+            let frame = frame.transpose().map_err(|error| Status::from_error(error.into()))?;
+            // Only trailers are not data, and they end the body.
+            let Some(Ok(data)) = frame.map(Frame::into_data) else { return Ok(None) };
+            return check_pace(began, last_data, shares).map(|()| Some(data));
+        }
+        check_pace(began, last_data, shares)?;
+    }
+}
+
+fn check_pace(began: Instant, last_data: Instant, shares: &InTransit) -> Result<(), Unreceived> {
+    let now = Instant::now();
+    if now > last_data + STALL_PATIENCE || now > began + WHOLE_PATIENCE {
+        let problem = format!(
             "the request stalled for {STALL_PATIENCE:?}, or took more than {WHOLE_PATIENCE:?} to \
              arrive; nothing was applied"
-        ))
-    })?;
-    let frame = frame.transpose().map_err(|error| Status::from_error(error.into()))?;
-    // Only trailers are not data, and they end the body.
-    Ok(frame.and_then(|frame| frame.into_data().ok()))
+        );
+        return Err(Status::deadline_exceeded(problem).into());
+    }
+    if now > began + PATIENCE_WHILE_SHORT && shares.is_short() {
+        return Err(Unreceived::NoRoom);
+    }
+    Ok(())
 }

@@ -12,25 +12,43 @@ pub const SMALL_MESSAGE: usize = 8 << 10;
 pub const CALL_BYTES: usize = SMALL_MESSAGE + (4 << 10);
 
 pub struct Budgets {
-    /// Calls whose request is still arriving, or whose reply has not been sent.
-    pub calls: Budget,
+    /// For calls that may start work.
+    starting: InTransit,
+    /// For calls that finish work, such as Commits.
+    finishing: InTransit,
     /// Calls that need no credential, and so must not take room from those that do.
     pub open_calls: Budget,
-    /// Large requests that may start work.
-    starting_requests: Budget,
-    /// Large requests that finish work, such as Commits.
-    finishing_requests: Budget,
     /// Large replies that have not been sent.
     replies: Budget,
+}
+
+pub struct InTransit {
+    /// Calls whose request is still arriving, or whose reply has not been sent.
+    pub calls: Budget,
+    /// What has arrived of large requests.
+    pub requests: Budget,
+}
+
+impl InTransit {
+    fn new() -> Self {
+        Self { calls: Budget::new(32 * MIB), requests: Budget::new(48 * MIB) }
+    }
+
+    fn share(&self) -> Self {
+        Self { calls: self.calls.share(), requests: self.requests.share() }
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.calls.is_nearly_spent() || self.requests.is_nearly_spent()
+    }
 }
 
 impl Budgets {
     pub fn new() -> Self {
         Self {
-            calls: Budget::new(48 * MIB),
+            starting: InTransit::new(),
+            finishing: InTransit::new(),
             open_calls: Budget::new(48 * MIB),
-            starting_requests: Budget::new(48 * MIB),
-            finishing_requests: Budget::new(48 * MIB),
             replies: Budget::new(64 * MIB),
         }
     }
@@ -38,20 +56,15 @@ impl Budgets {
     /// The shares of one connection.
     pub fn share(&self) -> Self {
         Self {
-            calls: self.calls.share(),
+            starting: self.starting.share(),
+            finishing: self.finishing.share(),
             open_calls: self.open_calls.share(),
-            starting_requests: self.starting_requests.share(),
-            finishing_requests: self.finishing_requests.share(),
             replies: self.replies.share(),
         }
     }
 
-    pub fn requests(&self, priority: Priority) -> Budget {
-        match priority {
-            Priority::Starting => self.starting_requests.up_to(32 * MIB),
-            Priority::Mixed => self.starting_requests.clone(),
-            Priority::Finishing => self.finishing_requests.clone(),
-        }
+    pub fn in_transit(&self, priority: Priority) -> &InTransit {
+        if priority == Priority::Finishing { &self.finishing } else { &self.starting }
     }
 
     pub fn replies(&self, priority: Priority) -> Budget {
@@ -59,5 +72,9 @@ impl Budgets {
             Priority::Starting => self.replies.up_to(48 * MIB),
             Priority::Mixed | Priority::Finishing => self.replies.clone(),
         }
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.starting.calls.used() + self.finishing.calls.used() > 0
     }
 }

@@ -77,7 +77,7 @@ impl Services {
 
     /// No call to the API is being received, decided or answered.
     pub fn is_idle(&self) -> bool {
-        self.answering.is_empty() && self.budgets.calls.used() == 0
+        self.answering.is_empty() && !self.budgets.has_calls()
     }
 
     /// The error that replaces a reply for which there is no room. OVERLOADED promises that no
@@ -164,8 +164,9 @@ impl Connection {
 
     async fn receive(&self, method: &Method, body: Incoming) -> Result<Bytes, Status> {
         let overloaded = || self.services.reject(method, "OVERLOADED", Error::Overloaded);
-        let _call = self.shares.calls.take(CALL_BYTES).ok_or_else(overloaded)?;
-        let received = body::receive(body, self.shares.requests(method.priority)).await;
+        let shares = self.shares.in_transit(method.priority);
+        let _call = shares.calls.take(CALL_BYTES).ok_or_else(overloaded)?;
+        let received = body::receive(body, shares).await;
         received.map_err(|why| match why {
             Unreceived::NoRoom => overloaded(),
             Unreceived::Failed(status) => status,
@@ -178,7 +179,8 @@ impl Connection {
         let first = match rest.frame().await.transpose()?.map(Frame::into_data) {
             Some(Ok(message)) => {
                 // A small reply is never dropped. If too many are unread, new calls are refused.
-                let mut message = self.shares.calls.count(CALL_BYTES).fill(message);
+                let calls = &self.shares.in_transit(method.priority).calls;
+                let mut message = calls.count(CALL_BYTES).fill(message);
                 if message.len() > SMALL_MESSAGE {
                     let room = self.shares.replies(method.priority).take(message.len());
                     let room = room.ok_or_else(|| self.services.drop_reply(method, &message))?;

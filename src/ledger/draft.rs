@@ -57,9 +57,9 @@ pub trait Surroundings {
     fn hold(&mut self, length: Duration) -> Option<Marker>;
     /// A lease that keeps one more key for at least this long from now.
     fn retention(&mut self, length: Duration) -> Option<LeaseId>;
-    /// Whether the store has space for this record's Commit, besides the Commits that are expected.
-    fn has_room_for(&mut self, _record: Address) -> bool {
-        true
+    /// Fails unless the store has space for this record's Commit, besides those that are expected.
+    fn check_space_for(&mut self, _record: Address) -> Result<(), Error> {
+        Ok(())
     }
     /// Keeps space for this record's Commit. A call that is decided twice may say so twice.
     fn expect_commit(&mut self, _record: Address, _within: Duration) {}

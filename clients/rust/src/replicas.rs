@@ -35,7 +35,7 @@ pub(super) struct Replicas {
     /// Calls stay with one replica until it fails, so a dead one is not met on every round.
     current: Arc<AtomicUsize>,
     authorization: Option<HeaderValue>,
-    places: Arc<Places>,
+    pub places: Arc<Places>,
     is_resent: fn(&Status) -> bool,
 }
 

@@ -11,7 +11,7 @@ use std::{
 
 use prost::Message;
 use tokio::{runtime::Handle, time::Instant};
-use tonic::{Code, Status};
+use tonic::{Code, Request, Status};
 
 use super::{Client, HeldKey, is_passing, replicas::Stub};
 use crate::proto::{GetRequest, ReserveRequest, ReserveResponse, State, get_request};
@@ -94,9 +94,16 @@ impl Client {
         Reserve { request, was_sent }: &Reserve,
     ) -> Result<ReserveReply, Status> {
         let wait = request.wait.and_then(|wait| wait.try_into().ok()).unwrap_or(MAX_WAIT);
-        let send = |mut ledger: Stub, call| {
+        let send = |mut ledger: Stub, mut call: Request<ReserveRequest>| {
             was_sent.store(true, Relaxed);
-            async move { ledger.reserve(call).await }
+            let place = self.replicas.places.try_to_wait();
+            if place.is_none() {
+                call.get_mut().wait = Some(prost_types::Duration::default());
+            }
+            async move {
+                let _place = place;
+                ledger.reserve(call).await
+            }
         };
         let (mut reply, sent): (ReserveResponse, Instant) =
             self.replicas.timed_call(request, Some(wait), self.resend_for, send).await?;

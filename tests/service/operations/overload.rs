@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::{
-    future::join_all,
+    future::{join_all, select_all},
     stream::{self, FuturesUnordered, StreamExt},
 };
 use http_body::Frame;
@@ -91,6 +91,19 @@ async fn a_caller_who_stalls_just_before_the_end_fills_only_its_own_share() {
     let refusal = status(stalled.next().await.unwrap());
     assert_eq!(reason(&refusal), ErrorReason::Overloaded);
     assert!(refusal.get_details_retry_info().is_some());
+    serves_small_and_large_calls(&cluster).await;
+}
+
+#[tokio::test]
+async fn connections_that_fill_a_budget_together_give_way_before_they_time_out() {
+    let cluster = serve(POLICY, |launch| launch).await;
+    let (most, mut stalled) = (vec![0; (4 << 20) - 1], Vec::new());
+    // These just fit, so none is refused for growing.
+    for _ in 0..11 {
+        stalled.push(SlowCaller::connect(&cluster).await.call("Commit", 4 << 20, &most));
+    }
+    let (first, ..) = select_all(stalled.into_iter().map(Box::pin)).await;
+    assert_eq!(reason(&status(first)), ErrorReason::Overloaded);
     serves_small_and_large_calls(&cluster).await;
 }
 

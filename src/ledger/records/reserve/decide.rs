@@ -162,9 +162,10 @@ impl Try {
     ) -> Result<Record, Error> {
         let (namespace, endpoint) = (&self.reserve.namespace, &keyed.endpoint);
         let address = keyed.family.address(&endpoint.method, &endpoint.path);
-        if draft.moment.nearly_full || !draft.surroundings.has_room_for(address) {
+        if draft.moment.nearly_full {
             return Err(Error::LedgerFull);
         }
+        draft.surroundings.check_space_for(address)?;
         let stored = stored::Record {
             serial: keyed.serial,
             key: keyed.key.clone(),

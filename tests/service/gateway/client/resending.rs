@@ -146,7 +146,10 @@ async fn a_call_that_is_dropped_while_it_waits_takes_no_key() {
 
 #[tokio::test]
 async fn duplicates_that_wait_keep_out_neither_other_keys_nor_the_commit() {
-    let (_ledger, client) = start("[namespace.default]\nwait = '60s'").await;
+    // Together, two replicas would let more duplicates wait than a client has places.
+    let ledger = Cluster::start(Store::Etcd, 2, "[namespace.default]\nwait = '60s'").await;
+    let urls = ledger.replicas.iter().map(|replica| format!("http://{}", replica.address));
+    let client = Client::new(urls).unwrap();
     // The Commit gets one round of tries, which ends long before the duplicates stop waiting.
     let client = client.commit_for(Duration::ZERO);
     let mut duplicates = JoinSet::new();
