@@ -168,7 +168,7 @@ lint-python: python-client
 	scripts/python -m mypy
 
 test-python: $(BINARY) python-client
-	@scripts/need etcd
+	@scripts/need etcd pg_config
 	scripts/pytest clients/python/tests examples/recipes
 
 test-http: $(BINARY) python-client node-client
@@ -178,3 +178,14 @@ test-interop: $(BINARY) python-client node-client
 	@scripts/need protoc etcd
 	cargo build --locked --example interop-racer
 	RUST_RACER=target/debug/examples/interop-racer scripts/pytest tests/interop
+
+.PHONY: test-receipts measure-receipts
+
+test-receipts: $(BINARY) python-client node-client
+	@scripts/need etcd pg_config
+	scripts/test-receipts
+
+measure-receipts: $(if $(SEMEL_BINARY),,release) python-client node-client
+	@scripts/need etcd pg_config
+	SEMEL_BINARY=$(or $(SEMEL_BINARY),$(CURDIR)/target/release/semel) \
+		scripts/test-receipts -s -o python_files=measure.py

@@ -4,6 +4,7 @@ inputs:
   - directory: ../../proto
     paths:
       - ../../proto/semel/v1/ledger.proto
+      - ../../proto/semel/v1/admin.proto
 plugins:
   - local: protoc-gen-es
     out: src/generated

@@ -11,6 +11,7 @@ import pytest
 from events import consume, reserve_request
 
 import semel
+from postgres import Postgres
 from processes import PATIENCE
 from semel.v1 import ledger_pb2 as pb
 
@@ -41,25 +42,28 @@ def recipe(url):
     return run
 
 
-def test_a_payout_killed_after_each_step_takes_each_step_once(recipe, client, tmp_path):
-    payout = ("payout.py", "rent-march", tmp_path / "books")
+def test_a_payout_is_made_once_through_crashes_and_a_lost_ledger(recipe, processes, etcd, tmp_path):
+    books = processes.enter_context(Postgres("fsync=off"))
+    payout = ("payout.py", "rent-march", books.url, tmp_path / "bank")
 
-    def crash_after(step):
-        return recipe(*payout, f"--crash-after={step}", status=-signal.SIGKILL)
+    def crash_after(step, *flags):
+        return recipe(*payout, f"--crash-after={step}", *flags, status=-signal.SIGKILL)
 
-    assert crash_after("debit") == ["debit: done"]
-    assert crash_after("transfer") == ["debit: already done", "transfer: done"]
-    assert crash_after("notify") == ["transfer: already done", "notify: done"]
-    resumed, replayed = recipe(*payout), recipe(*payout)
+    def empty_ledger(name):
+        return f"--ledger={processes.replica(etcd, f'--etcd-prefix=/{name}').url}"
 
-    record = client.get(pb.GetRequest(key=pb.Key(scope="merchant-7", value="rent-march"))).record
-    body = record.response.body.decode()
-    assert resumed == ["notify: already done", f"OUTCOME_ACQUIRED {body}"]
-    assert replayed == [f"OUTCOME_REPLAYED {body}"]
-    with closing(sqlite3.connect(tmp_path / "books")) as books:
-        effects = books.execute("SELECT * FROM effects").fetchall()
-    assert effects == [(step, record.id, reference) for step, reference in json.loads(body).items()]
-    assert (len(effects), record.attempt) == (3, 4)
+    both_steps = ["transfer: already sent", "books: written"]
+    assert crash_after("transfer") == ["transfer: sent"]
+    assert crash_after("books", empty_ledger("second")) == both_steps
+    assert books.sql("SELECT * FROM payouts") == []
+    resumed, found = recipe(*payout), recipe(*payout, empty_ledger("third"))
+
+    with closing(sqlite3.connect(tmp_path / "bank")) as bank:
+        [(transfer,)] = bank.execute("SELECT reference FROM transfers").fetchall()
+    assert books.sql("SELECT payee, transfer FROM payouts") == [("Ada", transfer)]
+    body = json.dumps({"transfer": transfer})
+    assert resumed == [*both_steps, f"OUTCOME_ACQUIRED {body}"]
+    assert found == [f"OUTCOME_REPLAYED {body}"]
 
 
 def test_consumers_that_get_the_same_events_ship_each_once(recipe, tmp_path):

@@ -22,6 +22,8 @@ export interface Attempt {
   readonly fence: bigint;
   /** The last checkpoint that an earlier attempt saved. */
   readonly resumeFrom: { step: number; data: Buffer } | undefined;
+  /** The labels of the record that this attempt resumes. */
+  readonly resumedLabels: Record<string, string>;
   readonly claims: Claim[];
   /** The RateLimit headers, for work that sends its own response. */
   readonly headers: Header[];
@@ -31,6 +33,8 @@ export interface Attempt {
   checkpoint(step: number, data?: string | Uint8Array): Promise<void>;
   /** Has the Commit give the key's claims back: the work failed for good and created nothing. */
   giveBackClaims(): void;
+  /** Whether `giveBackClaims` was called. */
+  readonly givesBackClaims: boolean;
   /**
    * `throw attempt.noEffect(error)` says that the work surely changed nothing. The mark is on the
    * attempt, not the error, so an error from nested work cannot free the outer key.
@@ -43,7 +47,12 @@ type Result = WorkResponse | void;
 export type Work = (attempt: Attempt) => Result | Promise<Result>;
 
 /** Runs the work, then commits or releases the hold, of which an exempt request has none. */
-export async function run(work: Work, headers: Header[], hold?: Hold): Promise<Response> {
+export async function run(
+  work: Work,
+  headers: Header[],
+  hold?: Hold,
+  resumedLabels: Record<string, string> = {},
+): Promise<Response> {
   const {
     attempt = 0,
     recordId = "",
@@ -67,6 +76,7 @@ export async function run(work: Work, headers: Header[], hold?: Hold): Promise<R
       retentionMs: retention ? durationMs(retention) : 0,
       fence,
       resumeFrom: checkpoint && { step: checkpoint.step, data: toBytes(checkpoint.data) },
+      resumedLabels,
       claims,
       headers,
       get signal() {
@@ -75,6 +85,9 @@ export async function run(work: Work, headers: Header[], hold?: Hold): Promise<R
       checkpoint: async (step, data = "") => hold?.extend({ step, data: toBytes(data) }),
       giveBackClaims() {
         givesBackClaims = true;
+      },
+      get givesBackClaims() {
+        return givesBackClaims;
       },
       noEffect(error) {
         harmlessErrors.add(error);

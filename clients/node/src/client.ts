@@ -19,7 +19,7 @@ import {
 } from "./messages.js";
 import { Places } from "./places.js";
 import type { Tls } from "./replica.js";
-import { type Connection, Replicas } from "./replicas.js";
+import { type Connection, Replicas, type Send } from "./replicas.js";
 import { MAX_RESERVES_IN_FLIGHT, reserve } from "./reserve.js";
 import { Withdrawals } from "./withdrawals.js";
 
@@ -51,11 +51,24 @@ export interface Answer extends Verdict {
   outcome: Outcome;
 }
 
+/** Makes any call over a client's connection. It is for this package's own modules. */
+export let callLedger: <Reply>(
+  client: Client,
+  call: (send: Send) => Promise<Reply>,
+) => Promise<Reply>;
+
 /** A connection to a ledger's replicas. It connects on first use. */
 export class Client {
   readonly #connection: Connection;
   readonly #withdrawals: Withdrawals;
   readonly #underWay = new Set<Promise<unknown>>();
+
+  static {
+    callLedger = (client, call) => {
+      const { replicas, resendForMs } = client.#connection;
+      return client.#track(() => replicas.resend(resendForMs, call));
+    };
+  }
 
   constructor(urls: string | readonly string[], options: ClientOptions = {}) {
     const { token, tls, resendForMs = 10_000, commitForMs = 600_000 } = options;
@@ -83,7 +96,7 @@ export class Client {
       const headers = fromHeaders(reply.headers);
       const response =
         hold || outcome === Outcome.EXEMPT
-          ? await run(work, headers, hold)
+          ? await run(work, headers, hold, reply.record?.labels)
           : fromResponse(reply.response);
       response.headers.push(...headers);
       return { outcome, response, refusal, usage };

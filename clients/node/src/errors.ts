@@ -48,7 +48,7 @@ export class NotCommittedError extends Error {
   }
 }
 
-/** A middleware's handler did not give a final answer. */
+/** An attempt ended without a final answer. */
 export class AbandonedError extends Error {
   override name = "AbandonedError";
 

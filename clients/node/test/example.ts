@@ -1,8 +1,10 @@
 // Compiled against the installed package, to check its types as a user meets them.
 
 import express from "express";
+import type { Pool } from "pg";
 import { Client, NotCommittedError, Outcome } from "semel-client";
 import { idempotency, keepBody } from "semel-client/express";
+import { Receipts } from "semel-client/pg";
 import { State } from "semel-client/proto";
 
 const ledger = new Client("http://127.0.0.1:50051");
@@ -23,3 +25,9 @@ try {
 } catch (error) {
   if (error instanceof NotCommittedError) console.log(error.response.status, error.cause.reason);
 }
+
+declare const pool: Pool;
+const withReceipts = idempotency(ledger, { scope: "const:acme", receipts: new Receipts(pool) });
+express().post("/refunds", withReceipts, async (_, response) => {
+  response.json((await response.locals.transaction.query("SELECT 1")).rows);
+});

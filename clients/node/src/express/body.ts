@@ -1,11 +1,11 @@
 // A request's own bytes. A parsed body would not do: JSON.parse makes two large amounts one.
 
 import type { IncomingMessage } from "node:http";
+import { Refusal } from "../refusal.js";
 import { Room } from "./budget.js";
 import { Bytes } from "./bytes.js";
 import type { Settings } from "./options.js";
 import { mayHaveMembers, validJson } from "./pointer.js";
-import { Refusal } from "./refusal.js";
 
 const keptBodies = new WeakMap<IncomingMessage, Buffer>();
 

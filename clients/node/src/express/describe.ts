@@ -2,11 +2,11 @@
 
 import type { Request as HttpRequest, Response as HttpResponse } from "express";
 import type { Header, Request } from "../messages.js";
+import { Refusal } from "../refusal.js";
 import type { Body } from "./body.js";
 import { isPreflight } from "./cors.js";
 import type { Settings } from "./options.js";
 import { canonicalPath, checkMethod, splitTarget } from "./path.js";
-import { Refusal } from "./refusal.js";
 import { onlyHeader, Sources, toValue } from "./sources.js";
 
 /**

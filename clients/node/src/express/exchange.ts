@@ -6,6 +6,7 @@ import type { Answer, Client } from "../client.js";
 import { AbandonedError, isPassing, NotReservedError } from "../errors.js";
 import { ErrorReason, Outcome } from "../generated/semel/v1/ledger_pb.js";
 import type { Header, Request, Response, WorkResponse } from "../messages.js";
+import { Refusal } from "../refusal.js";
 import { Body } from "./body.js";
 import { Room } from "./budget.js";
 import { Capture } from "./capture.js";
@@ -14,7 +15,6 @@ import { describe, UNACCEPTABLE_KEY } from "./describe.js";
 import { NO_EFFECT } from "./endings.js";
 import { requestHeaders } from "./headers.js";
 import type { Settings } from "./options.js";
-import { Refusal } from "./refusal.js";
 import { appendHeaders, beforeHead, makeRoomFor, replayable, respond } from "./responses.js";
 
 /** How long a response waits for its Commit or Release, which then goes on without it. */
@@ -74,7 +74,9 @@ export class Exchange {
   async #follow(ledger: Client, reserve: Request): Promise<void> {
     const { settings, request } = this;
     try {
-      const answer = await ledger.once(reserve, (attempt) => this.#work(attempt));
+      const answer = await ledger.once(settings.receipts?.resuming(reserve) ?? reserve, (attempt) =>
+        this.#work(attempt),
+      );
       if (this.#hasPassed) return;
       if (reserve.key === UNACCEPTABLE_KEY && !answer.refusal?.rule) {
         throw Refusal.bodyTooLarge(settings.maxBodyBytes);
@@ -112,7 +114,12 @@ export class Exchange {
       if (ending !== handled) this.#capture?.discard();
       this.#patience = setTimeout(() => this.#capture?.send(), SETTLE_PATIENCE_MS);
     };
-    const wrapped = (async () => settings.around(attempt, handle, request))();
+    const around = async () => settings.around(attempt, handle, request);
+    const inTransaction = (transaction: unknown) => {
+      Object.assign(response.locals, { transaction });
+      return around();
+    };
+    const wrapped = settings.receipts?.attempt(attempt, inTransaction) ?? around();
     wrapped.then(end, end);
     return wrapped;
   }
@@ -155,6 +162,7 @@ export class Exchange {
       this.#respond(response, response.headers);
       return;
     }
+    if (response.bodyOmitted) throw Refusal.notReplayable();
     this.#body.room.giveBack();
     const replay = negotiate(this.#headers, response, clientBudget.size);
     makeRoomFor(replay.body, this.response, new Room(clientBudget), clientTimeoutMs);

@@ -2,12 +2,13 @@ import type { BlockList } from "node:net";
 import type { Request as HttpRequest, Response as HttpResponse } from "express";
 import type { Attempt } from "../attempt.js";
 import type { Request, WorkResponse } from "../messages.js";
+import type { Protocol } from "../receipts/protocol.js";
+import type { ErrorFormat, Wording } from "../refusal.js";
 import { toNetworks } from "./address.js";
 import { Budget } from "./budget.js";
 import { Cors } from "./cors.js";
 import { Endings, type Statuses } from "./endings.js";
 import { headerName, listed } from "./headers.js";
-import type { ErrorFormat, Wording } from "./refusal.js";
 import { KeySources, Sources } from "./sources.js";
 
 type FromRequest<Value> = (request: HttpRequest, response: HttpResponse) => Value | Promise<Value>;
@@ -65,6 +66,8 @@ export interface IdempotencyOptions {
    * that is to be committed, and throws for any other. What this returns is committed and sent.
    */
   around?: Around;
+  /** Runs each attempt in a transaction, `response.locals.transaction`, that writes a receipt. */
+  receipts?: Protocol;
   /** Told of a failed Reserve or Commit, and of an abandoned attempt. Default: `console.error`. */
   onError?: (error: unknown, request: HttpRequest) => void;
 }
@@ -89,6 +92,7 @@ export interface Settings {
   clientBudget: Budget;
   responseBudget: Budget;
   around: Around;
+  receipts: Protocol | undefined;
   onError: (error: unknown, request: HttpRequest) => void;
 }
 
@@ -127,6 +131,7 @@ export function toSettings(options: IdempotencyOptions): Settings {
     clientBudget: new Budget(budget / 2),
     responseBudget: new Budget(budget / 2),
     around: options.around ?? ((_attempt, handle) => handle()),
+    receipts: options.receipts,
     onError: options.onError ?? ((error) => console.error(error)),
   };
 }

@@ -2,7 +2,7 @@
 // policy does is refused, since it could pass as exempt, slip a limit or run twice.
 
 import type { Header } from "../messages.js";
-import { Refusal } from "./refusal.js";
+import { Refusal } from "../refusal.js";
 
 /** To CGI and WSGI, any punctuation in a header's name is the same. */
 const METHOD_OVERRIDE = /^x[\W_](http[\W_]method([\W_]override)?|method[\W_]override)$/;

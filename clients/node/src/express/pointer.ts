@@ -1,7 +1,7 @@
 // Finds one value in a JSON body, as it was written: an amount never passes through a float.
 
 import { isUtf8 } from "node:buffer";
-import { Refusal } from "./refusal.js";
+import { Refusal } from "../refusal.js";
 
 const BYTE_ORDER_MARK = "\xef\xbb\xbf";
 

@@ -3,10 +3,10 @@
 import type { ServerResponse } from "node:http";
 import { finished } from "node:stream";
 import type { Header, Response } from "../messages.js";
+import { Refusal } from "../refusal.js";
 import type { Room } from "./budget.js";
 import { NO_EFFECT } from "./endings.js";
 import { HEADER_NAME, items, without } from "./headers.js";
-import { Refusal } from "./refusal.js";
 
 /** Those of one hop, and cookies, which belong to one session while a scope can have many. */
 const NEVER_REPLAYED = [

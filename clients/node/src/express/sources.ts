@@ -4,11 +4,11 @@ import { isUtf8 } from "node:buffer";
 import { createHash } from "node:crypto";
 import type { BlockList } from "node:net";
 import type { Header } from "../messages.js";
+import { Refusal } from "../refusal.js";
 import { clientAddress } from "./address.js";
 import { headerName, values } from "./headers.js";
 import { queryValues } from "./path.js";
 import { Pointer } from "./pointer.js";
-import { Refusal } from "./refusal.js";
 
 /** The longest scope or attribute that the ledger takes. */
 const MAX_VALUE_BYTES = 512;

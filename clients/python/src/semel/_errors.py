@@ -16,7 +16,7 @@ class NoEffect(Exception):
 
 
 class Abandoned(Exception):
-    """A middleware's application did not give a final answer. The text says what it did."""
+    """An attempt ended without a final answer. The text says why, and is kept in the record."""
 
 
 class LedgerError(Exception):

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from google.protobuf.duration_pb2 import Duration
@@ -24,6 +25,10 @@ class Hold:
         self.ledger = ledger
         self.reservation = reservation
         self.gives_back_claims = False
+        # Set while a failure would surely leave nothing changed.
+        self.has_no_effect = False
+        # The labels of the record that this attempt resumes.
+        self.labels: Mapping[str, str] = {}
         self._length = length
         self._ended = asyncio.Event()
         self._extending = None

@@ -115,7 +115,8 @@ class Replicas:
     async def _send(self, replica: int, request: Message, timeout_seconds: float) -> bytes:
         metadata = dict(self._authorization)
         TraceContextTextMapPropagator().inject(metadata)
-        method = "/semel.v1.Ledger/" + request.DESCRIPTOR.name.removesuffix("Request")
+        [service] = request.DESCRIPTOR.file.services_by_name.values()
+        method = f"/{service.full_name}/{request.DESCRIPTOR.name.removesuffix('Request')}"
         # Not grpc.aio, whose one poller misbehaves when the application uses it on another loop.
         stub: grpc.UnaryUnaryMultiCallable[bytes, bytes]
         stub = self._channels[replica].unary_unary(method)

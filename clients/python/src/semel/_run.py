@@ -46,12 +46,10 @@ class Run:
         return self._hold if self._has_begun else None
 
     def succeed(self, response: pb.Response) -> Future[None]:
-        if not isinstance(response, pb.Response):
-            raise TypeError(f"the work must return a Response, not {type(response).__name__}")
-        return self._end(copy(response))
+        return self._end(copy(require_response(response)))
 
     def fail(self, error: BaseException | None = None) -> Future[None]:
-        no_effect = not self._has_begun
+        no_effect = not self._has_begun or self._hold.has_no_effect
         if isinstance(error, NoEffect) and not error._is_spent:
             no_effect = error._is_spent = True
         return self._end(pb.ReleaseRequest(no_effect=no_effect, reason=_reason(error)))
@@ -86,6 +84,7 @@ class Run:
         reply, sent = await self._ledger.reserve(request)
         length = request.hold if request.HasField("hold") else None
         self._hold = Hold(self._ledger, reply.reservation, length, sent)
+        self._hold.labels = reply.record.labels
         return reply
 
     async def _commit(self, response: pb.Response) -> None:
@@ -116,6 +115,12 @@ class Run:
         except LedgerError as error:
             # The hold lapses, which abandons the attempt.
             log.warning("record %s could not be released: %s", reservation.record_id, error)
+
+
+def require_response(result: object) -> pb.Response:
+    if not isinstance(result, pb.Response):
+        raise TypeError(f"the work must return a Response, not {type(result).__name__}")
+    return result
 
 
 def _reason(error: BaseException | None) -> str:

@@ -36,6 +36,21 @@ class Refusal(Exception):
         return cls(408, "request_timeout", "The request's body did not arrive in time.")
 
     @classmethod
+    def conflict(cls) -> Self:
+        message = "This idempotency key was used with a different request."
+        return cls(409, "idempotency_conflict", message)
+
+    @classmethod
+    def unresolved(cls) -> Self:
+        message = "A request with this idempotency key was interrupted and may have taken effect."
+        return cls(409, "idempotency_unresolved", message)
+
+    @classmethod
+    def not_replayable(cls) -> Self:
+        message = "The request with this idempotency key is done, but its response was not kept."
+        return cls(410, "idempotency_response_not_kept", message)
+
+    @classmethod
     def body_too_large(cls, limit: int) -> Self:
         return cls(413, "body_too_large", f"The request's body is over the limit of {limit} bytes.")
 

@@ -49,7 +49,8 @@ async def describe(settings: Settings, request: Request) -> pb.ReserveRequest:
         path=request._target(),
     )
     present = {name: fit(value) for name, value in attributes.items() if value}
-    return pb.ReserveRequest(key=key, payload=payload, attributes=present)
+    reserve = pb.ReserveRequest(key=key, payload=payload, attributes=present)
+    return settings.receipts._resuming(reserve) if settings.receipts else reserve
 
 
 async def ask(function: FromRequest[T], request: Request) -> T:

@@ -19,7 +19,7 @@ from ._budget import Room
 from ._capture import Capture
 from ._describe import UNACCEPTABLE_KEY
 from ._request import Request
-from ._settings import Settings
+from ._settings import Handle, Settings
 from ._types import App, Message, Send, encode_headers
 
 # The seconds that a response waits for its Commit or Release, which then goes on without it.
@@ -94,7 +94,7 @@ class Exchange:
         handle = partial(capture.produce, self.app, request.asgi)
         ending: pb.Response | Exception
         try:
-            ending = await settings.around(attempt, handle, request)
+            ending = await self._work(attempt, handle)
             settling = run.succeed(ending)
         except Exception as error:
             ending, settling = error, run.fail(error)
@@ -108,8 +108,21 @@ class Exchange:
             await capture.deliver()
         elif isinstance(ending, Exception):
             raise ending
+        elif ending.body_omitted:
+            raise Refusal.not_replayable()
         else:
             await self._send_replay(run.answer(ending).response)
+
+    async def _work(self, attempt: AsyncAttempt, handle: Handle) -> pb.Response:
+        around = partial(self.settings.around, attempt, handle, self.request)
+        if not (receipts := self.settings.receipts):
+            return await around()
+
+        async def in_transaction(transaction: object) -> pb.Response:
+            self.request.asgi["state"]["transaction"] = transaction
+            return await around()
+
+        return await receipts._attempt_on_loop(attempt._hold, in_transaction)
 
     def _adding(self, added: Headers) -> Send:
         """A `send` for the application's own response."""

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from ipaddress import ip_network
+from typing import Any
 
 from .._client import AsyncClient
 from .._http.ambiguity import check_method, check_path
@@ -12,6 +13,7 @@ from .._http.cors import Cors, is_preflight
 from .._http.endings import Endings
 from .._http.refusal import ErrorFormat, Refusal, Wording
 from .._http.sources import KeySources, Sources
+from ..receipts._receipts import AnyReceipts
 from ..v1 import ledger_pb2 as pb
 from ._budget import Budget, Room
 from ._describe import ask, describe
@@ -70,11 +72,15 @@ class SemelMiddleware:
     `handle` returns the response that is to be committed, and raises for any other. What this
     function returns is committed and sent.
     """
+    receipts: AnyReceipts[Any] | None = None
+    """Runs each attempt in a transaction, `request.state.transaction`, that writes a receipt."""
     _tasks: set[asyncio.Task[None]] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.client, AsyncClient):
             raise TypeError("the client must be an AsyncClient")
+        if self.receipts and not self.receipts._can_hand_over:
+            raise TypeError("Django's transactions belong to one thread: call `once` in the view")
         if self.key is not None and self.key_header != KEY_HEADER:
             raise ValueError("give key or key_header, not both")
         if not self.client_timeout > 0:
@@ -100,6 +106,7 @@ class SemelMiddleware:
             max_body_bytes=self.max_body_bytes,
             client_timeout=self.client_timeout,
             around=self.around,
+            receipts=self.receipts,
             client_budget=Budget(budget // 2),
             response_budget=Budget(budget // 2),
         )

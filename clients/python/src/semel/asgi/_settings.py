@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._attempt import AsyncAttempt
 from .._client import AsyncClient
@@ -11,6 +11,7 @@ from .._http.cors import Cors
 from .._http.endings import Endings
 from .._http.refusal import Wording
 from .._http.sources import KeySources, Sources
+from ..receipts._receipts import AnyReceipts
 from ..v1 import ledger_pb2 as pb
 from ._budget import Budget
 from ._request import Request
@@ -37,6 +38,7 @@ class Settings:
     max_body_bytes: int
     client_timeout: float
     around: Around
+    receipts: AnyReceipts[Any] | None
     # The budgets are apart, so that no client can take the room that finished work needs.
     client_budget: Budget
     response_budget: Budget

@@ -1,7 +1,7 @@
-// The middleware's own answers, with the gateway's codes. The policy's come from the ledger.
+// The answers of the middleware and of receipts, with the gateway's codes. The policy's come from the ledger.
 
 import { STATUS_CODES } from "node:http";
-import { complete, type Header, type Response } from "../messages.js";
+import { complete, type Header, type Response } from "./messages.js";
 
 export type ErrorFormat = "envelope" | "problem";
 
@@ -17,6 +17,9 @@ const STATUSES = {
   bad_request: 400,
   unauthenticated: 401,
   request_timeout: 408,
+  idempotency_conflict: 409,
+  idempotency_unresolved: 409,
+  idempotency_response_not_kept: 410,
   body_too_large: 413,
   ledger_unavailable: 503,
   gateway_overloaded: 503,
@@ -34,6 +37,22 @@ export class Refusal extends Error {
 
   static ambiguous(message: string): Refusal {
     return new Refusal("ambiguous_request", message);
+  }
+
+  static conflict(): Refusal {
+    const message = "This idempotency key was used with a different request.";
+    return new Refusal("idempotency_conflict", message);
+  }
+
+  static unresolved(): Refusal {
+    const message =
+      "A request with this idempotency key was interrupted and may have taken effect.";
+    return new Refusal("idempotency_unresolved", message);
+  }
+
+  static notReplayable(): Refusal {
+    const message = "The request with this idempotency key is done, but its response was not kept.";
+    return new Refusal("idempotency_response_not_kept", message);
   }
 
   static bodyTooLarge(limit: number): Refusal {
