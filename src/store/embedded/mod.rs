@@ -33,13 +33,13 @@ use self::writer::{Job, Reply};
 use super::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, View, rules};
 
 const QUEUE_PLACES: usize = 1024;
-/// Ends a call even if the disk hangs.
+/// A call ends after this long, even if the disk hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-/// Leaves the writer to other calls between the parts of a walk.
+/// Between the parts of a walk, the writer is left to other calls for this long.
 const WALK_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Embedded {
-    // Fields drop in order: closing the queue is what lets the writer end.
+    // Fields drop in order. The queue must close first, or the writer would never end.
     queue: mpsc::Sender<(Job, OwnedSemaphorePermit)>,
     _writer: JoinOnDrop,
     places: Arc<Semaphore>,

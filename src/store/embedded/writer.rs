@@ -72,7 +72,7 @@ impl Job {
         Self::change(reply, move |edit| edit.revoke(lease).map(Ok))
     }
 
-    /// The outer error of `make` fails the whole commit, and the inner one this call alone.
+    /// The outer error of `make` fails the whole commit. The inner error fails only this call.
     fn change<T: Send + 'static>(
         reply: Reply<T>,
         make: impl Fn(&mut Edit) -> Result<Result<T, Error>, redb::Error> + Send + 'static,
@@ -81,7 +81,7 @@ impl Job {
     }
 }
 
-/// Serves until every sender is gone. Each job comes with its place in the queue.
+/// Serves until every sender is gone. Each job holds its place in the queue until it is answered.
 pub fn run(mut file: DataFile, queue: &Receiver<(Job, OwnedSemaphorePermit)>) {
     loop {
         let first = match queue.recv_timeout(file.idle_for()) {

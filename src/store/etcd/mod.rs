@@ -60,7 +60,7 @@ impl Etcd {
         EtcdView { cluster: self.cluster.clone(), keys: self.keys.clone(), revision }
     }
 
-    /// Builds the Txn for each try, because keeping a copy would cost every call.
+    /// Builds the Txn again for each try. Tries are rare, and keeping a copy would slow every call.
     async fn txn(
         &self,
         effect: Effect,
@@ -141,7 +141,7 @@ impl Store for Etcd {
         let shared = txn::shared_guard(steps);
         let mut answer = self.txn(Effect::Writes, || self.keys.nested(steps, shared)).await?;
         if shared.is_some() && !answer.succeeded {
-            // Nothing was applied. Each step now makes that compare for itself.
+            // The shared guard failed, so nothing was applied. Each step now compares it for itself.
             answer = self.txn(Effect::Writes, || self.keys.nested(steps, None)).await?;
         }
         self.keys.nested_results(steps, answer).ok_or_else(|| Error::Unknown(MISSHAPEN.into()))

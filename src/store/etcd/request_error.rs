@@ -9,11 +9,11 @@ use crate::store::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// It did not apply, and another member or a fresh login may do better.
+    /// The request did not apply, and another member or a fresh login may do better.
     Misdirected,
-    /// It may have applied, and the member is suspect.
+    /// The request may have applied, and the member may have failed.
     Unanswered,
-    /// It did not apply, and would fare no better at once.
+    /// The request did not apply, and sending it again at once would not help.
     Refused,
     PermissionDenied,
     AuthDisabled,
@@ -79,8 +79,8 @@ impl From<RequestError> for Error {
     }
 }
 
-/// Goes by the message, as etcd's own client does: codes are shared, and differ between versions.
-/// Whatever is not known to leave the store untouched may have applied.
+/// Goes by the message, as etcd's own client does, because errors share codes and the codes differ
+/// between versions. After an error that we do not know, the request may have applied.
 fn kind_of_answer(code: Code, message: &str) -> Kind {
     match message.strip_prefix("etcdserver: ").unwrap_or(message) {
         "no leader"

@@ -25,7 +25,7 @@ const CONNECTION_WINDOW: u32 = 64 << 20;
 pub struct EtcdSettings {
     /// Members of one cluster. A bare `host:port` uses TLS if `ca` or `identity` is set.
     pub endpoints: Vec<String>,
-    /// Keys are stored under this and one slash.
+    /// Every key in etcd starts with this prefix and one slash.
     pub prefix: String,
     /// etcd's `--quota-backend-bytes`, which it reports itself only from 3.6.
     pub quota: Option<u64>,
@@ -53,7 +53,8 @@ impl EtcdSettings {
             .http2_keep_alive_interval(KEEP_ALIVE)
             .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
             .initial_connection_window_size(CONNECTION_WINDOW)
-            // Late frames for dropped watches must not add up to closing the connection.
+            // Frames still arrive for a watch that we have dropped. By default h2 counts each as an
+            // error, and closes the connection after enough of them.
             .http2_max_local_error_reset_streams(None);
         if uri.scheme_str() == Some("http") {
             return Ok(endpoint);
