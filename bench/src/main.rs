@@ -34,6 +34,12 @@ struct Bench {
     /// How long each run is measured
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
+    /// The most records that a part writes to PostgreSQL. Each takes a kilobyte in /var/tmp
+    #[arg(long, default_value_t = 20_000_000, value_parser = clap::value_parser!(u64).range(1..))]
+    records: u64,
+    /// How long `postgres-soak` runs
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
+    soak_minutes: u64,
 }
 
 impl Bench {

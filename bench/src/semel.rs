@@ -8,7 +8,10 @@ use serde::Deserialize;
 use crate::{
     Bench,
     load::{RESPONSE_BYTES, WARM_UP},
-    peers::etcd::{self, Etcd},
+    peers::{
+        etcd::{self, Etcd},
+        postgres::Postgres,
+    },
     server::{Server, free_port, get},
 };
 
@@ -36,6 +39,10 @@ impl Semel {
     pub async fn on_etcd(bench: &Bench, etcd: &Etcd, replicas: usize) -> Result<Self> {
         let (urls, quota) = (etcd.urls.join(","), etcd::QUOTA_BYTES);
         Self::start(bench, &format!("--etcd {urls} --etcd-quota-bytes {quota}"), replicas).await
+    }
+
+    pub async fn on_postgres(bench: &Bench, postgres: &Postgres) -> Result<Self> {
+        Self::start(bench, &format!("--postgres {}", postgres.url()), 1).await
     }
 
     pub async fn embedded(bench: &Bench) -> Result<Self> {
@@ -81,7 +88,7 @@ impl Semel {
     /// Commits this many new keys.
     pub async fn fill(&self, records: u64, response_bytes: usize) -> Result<()> {
         let amount = format!("--operations {records} --response-bytes {response_bytes}");
-        let flags = format!("--namespace plain --batch 100 --clients 8 --duration 1h {amount}");
+        let flags = format!("--namespace plain --batch 100 --clients 8 --duration 24h {amount}");
         self.load(&flags).await.map(drop)
     }
 

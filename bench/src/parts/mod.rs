@@ -4,6 +4,7 @@ mod gateway;
 mod growth;
 mod hot;
 mod latency;
+mod on_postgres;
 mod throughput;
 
 use anyhow::Result;
@@ -39,6 +40,14 @@ pub enum Part {
     Million,
     /// Ten minutes of steady load, with expiry and compaction
     Soak,
+    /// Semel on PostgreSQL beside a plain table: pairs a second, and one client's latency
+    PostgresSpeed,
+    /// What a record takes in PostgreSQL
+    PostgresBytes,
+    /// Many live records in PostgreSQL: see --records
+    PostgresRecords,
+    /// Steady load on PostgreSQL, with expiry: see --soak-minutes
+    PostgresSoak,
 }
 
 impl Part {
@@ -53,6 +62,10 @@ impl Part {
             Self::Bytes => growth::bytes_per_record(bench).await,
             Self::Million => growth::million_records(bench).await,
             Self::Soak => growth::soak(bench).await,
+            Self::PostgresSpeed => on_postgres::speed(bench).await,
+            Self::PostgresBytes => on_postgres::bytes_per_record(bench).await,
+            Self::PostgresRecords => on_postgres::many_records(bench).await,
+            Self::PostgresSoak => on_postgres::soak(bench).await,
         }
     }
 }

@@ -25,7 +25,7 @@ pub async fn beside_peers(bench: &Bench) -> Result<Table> {
         for (name, flags) in [(BATCH, BATCHES), (LIMITED, &limited), (SEMEL, PAIRS)] {
             rounds.note(name, on_new_etcd(bench, 1, flags).await?.per_second());
         }
-        rounds.note(POSTGRES, postgres::pairs(duration).await?.per_second);
+        rounds.note(POSTGRES, postgres::pairs(postgres::CONNECTIONS, duration).await?.per_second);
         rounds.note(ETCD, Etcd::start(1).await?.pairs(CLIENTS, duration).await?.per_second);
         rounds.note(REDIS, redis::pairs(CLIENTS, duration).await?.per_second);
         let embedded = Semel::embedded(bench).await?;

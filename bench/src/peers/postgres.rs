@@ -1,4 +1,4 @@
-//! A table of keys in PostgreSQL, with its default settings.
+//! A PostgreSQL server, and a plain table of keys in it.
 
 use std::{
     os::unix::{
@@ -19,7 +19,7 @@ use crate::{
     server::{Server, free_port},
 };
 
-const CONNECTIONS: usize = 64;
+pub const CONNECTIONS: usize = 64;
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
 
@@ -29,10 +29,55 @@ const SCHEMA: &str = "
         expires timestamptz NOT NULL, PRIMARY KEY (scope, key));
     CREATE INDEX ON keys (expires)";
 
-pub async fn pairs(duration: Duration) -> Result<Run> {
-    let port = free_port()?;
-    let mut server = start(port)?;
-    server.ready(async || connect(port).await).await?.batch_execute(SCHEMA).await?;
+pub struct Postgres {
+    port: u16,
+    client: Client,
+    _server: Server,
+}
+
+impl Postgres {
+    /// Starts a server with these `name=value` settings, and the defaults for the rest.
+    pub async fn start(settings: &[&str]) -> Result<Self> {
+        let port = free_port()?;
+        let mut server = start(port, settings)?;
+        Ok(Self {
+            port,
+            client: server.ready(async || connect(port).await).await?,
+            _server: server,
+        })
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://bench@127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// The size of the files of Semel's tables, with their indexes and free pages.
+    pub async fn ledger_bytes(&self) -> Result<f64> {
+        self.figure(
+            "SELECT sum(pg_total_relation_size(oid))::float8 FROM pg_class
+             WHERE relnamespace = 'semel'::regnamespace AND relkind = 'r'",
+        )
+        .await
+    }
+
+    /// How many rows have expired and are not yet purged.
+    pub async fn expired_rows(&self) -> Result<f64> {
+        self.figure(
+            "SELECT count(*)::float8 FROM semel.leased
+             WHERE lease = ANY(ARRAY(TABLE semel.ended_leases))",
+        )
+        .await
+    }
+
+    async fn figure(&self, query: &str) -> Result<f64> {
+        Ok(self.client.query_one(query, &[]).await?.get(0))
+    }
+}
+
+/// Pairs on a plain table, in a new server with the default settings.
+pub async fn pairs(connections: usize, duration: Duration) -> Result<Run> {
+    let postgres = Postgres::start(&[]).await?;
+    postgres.client.batch_execute(SCHEMA).await?;
 
     let reserve = format!(
         "INSERT INTO keys VALUES ($1, $2, $3, NULL, now() + interval '{HOLD_SECONDS} s')
@@ -43,15 +88,15 @@ pub async fn pairs(duration: Duration) -> Result<Run> {
          WHERE scope = $1 AND key = $2 AND reservation = $3"
     );
     let mut clients = Vec::new();
-    for _ in 0..CONNECTIONS {
-        let client = connect(port).await?;
+    for _ in 0..connections {
+        let client = connect(postgres.port).await?;
         let (reserve, commit) = (client.prepare(&reserve).await?, client.prepare(&commit).await?);
         clients.push(Pairs { client, reserve, commit });
     }
     load::run(clients, duration).await
 }
 
-fn start(port: u16) -> Result<Server> {
+fn start(port: u16, settings: &[&str]) -> Result<Server> {
     let folder = Server::folder()?;
     let user = Some(folder.path().metadata()?.uid()).filter(|user| *user != 0).unwrap_or(NOBODY);
     chown(&folder, Some(user), None)?;
@@ -65,6 +110,7 @@ fn start(port: u16) -> Result<Server> {
     let made = program("initdb").args(["--username=bench", "--no-locale"]).output()?;
     ensure!(made.status.success(), "initdb: {}", String::from_utf8_lossy(&made.stderr));
     let mut postgres = program("postgres");
+    postgres.args(settings.iter().flat_map(|setting| ["-c", setting]));
     Server::start(postgres.args(["-h", "127.0.0.1", "-p", &port.to_string(), "-k", ""]), folder)
 }
 
