@@ -1,4 +1,4 @@
-//! Tests of the real binary, over both stores. One test binary, so that it is linked once.
+//! Tests of the real binary, over every store. One test binary, so that it is linked once.
 
 mod faults;
 mod gateway;
