@@ -606,7 +606,7 @@
 
 - name: A redelivery may differ in the fields that the policy ignores
   namespace: webhooks
-  options: &webhooks {key: "json:/id", scope: "const:stripe", free-statuses: "307,308,4xx"}
+  options: &webhooks {key: "json:/id", scope: "const:stripe", free-statuses: "3xx,4xx"}
   steps:
     - {body: '{"id":"$id","amount":5,"pending_webhooks":2}', gets: 201}
     - {body: '{"id":"$id","amount":5,"pending_webhooks":1}', gets: replay}
@@ -618,6 +618,7 @@
   options: *webhooks
   steps:
     - {body: '{"id":"$id","amount":999}', api: {status: 400}, gets: 400}
+    - {send: POST /payouts/, body: '{"id":"$id","amount":999}', api: {status: 301}, gets: 301}
     - {body: '{"id":"$id","amount":5}', gets: 201}
     - {body: '{"id":"$id","amount":5}', gets: replay}
-  runs: 2
+  runs: 3

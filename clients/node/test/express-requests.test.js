@@ -95,6 +95,29 @@ describe("a request", { concurrency: true }, () => {
   });
 });
 
+it("takes a list for an option with commas", async (t) => {
+  const api = await startApi(t, (_, response) => response.sendStatus(400), {
+    scope: ["cookie:id", "header:X-Api-Key"],
+    key: ["query:id", "json:/id"],
+    attributes: { amount: ["json:/amount"] },
+    freeStatuses: [307, "4xx"],
+  });
+  for (const _ of [1, 2]) await api.send({ body: '{"id":"a"}' });
+  assert.equal(api.runs, 2);
+});
+
+it("refuses JSON that its Content-Type reads otherwise", async (t) => {
+  const api = await startApi(t, echo, { before: [], attributes: { amount: "json:/amount" } });
+  const headers = { "Content-Type": "application/x-www-form-urlencoded" };
+  const refused = await api.send({ headers, body: '{"amount":1,"a":"&amount=999&"}' });
+  assert.equal(refused.code, "ambiguous_request");
+  assert.equal((await api.send({ headers, body: '{"amount":1}' })).status, 201);
+  assert.equal((await api.send({ headers, path: "/forms", body: "a=1&b=2" })).status, 201);
+  headers["Content-Type"] = "application/json; charset=UTF-7";
+  const inUtf7 = await api.send({ headers, body: '{"amount":1,"+AGE-mount":999}' });
+  assert.equal(inUtf7.code, "ambiguous_request");
+});
+
 it("names a mistaken option", () => {
   for (const [options, message] of [
     [{ freeStatuses: [202] }, /202 cannot free or abandon/],

@@ -101,6 +101,17 @@ describe("a response", { concurrency: true }, () => {
     });
   }
 
+  it("that an error handler ends halfway abandons the attempt", async (t) => {
+    const fails = (_, response) => {
+      response.write("part");
+      throw new Error("halfway");
+    };
+    const endsIt = (_error, _request, response, _next) => response.status(500).end();
+    const api = await startApi(t, undefined, { after: [fails, endsIt] });
+    assert.equal((await api.send()).text, "part");
+    assert.equal(await retryOf(api), "idempotency_unresolved");
+  });
+
   it("that never ends after a hang-up abandons the attempt", async (t) => {
     const hangUp = new AbortController();
     const api = await startApi(t, () => hangUp.abort(), { ...waiting, graceMs: 100 });

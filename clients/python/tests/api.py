@@ -22,11 +22,11 @@ async def read_amount(request):
 def make_api(client, **options):
     """`state.runs` has each body that reached a route. `state.go` lets a background task end."""
     app = FastAPI()
+    options.setdefault("scope", lambda request: request.header("X-Api-Key"))
+    options.setdefault("attributes", read_amount)
     app.add_middleware(
         SemelMiddleware,
         client=client,
-        scope=lambda request: request.header("X-Api-Key"),
-        attributes=read_amount,
         only=lambda request: request.path != "/health",
         **options,
     )

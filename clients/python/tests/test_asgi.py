@@ -56,6 +56,32 @@ def test_a_path_is_one_endpoint_with_and_without_its_root(serve):
     assert [api.post(p, headers=KEY).text for p in ("/v1/payouts", "/payouts")] == ["run 1"] * 2
 
 
+def test_a_last_line_break_does_not_take_a_path_out_of_only(ledger):
+    client, only = semel.AsyncClient(ledger.url), lambda request: request.path == "/payouts"
+    app = SemelMiddleware(None, client=client, scope="header:X-Api-Key", only=only)
+    http = httpx.AsyncClient(transport=httpx.ASGITransport(app))
+    assert code(asyncio.run(http.post("http://api/payouts%0A"))) == (401, "unauthenticated")
+
+
+def test_an_option_with_commas_also_takes_a_list(serve):
+    sources = {"scope": ["cookie:id", "header:X-Api-Key"], "key": ["query:id", "json:/id"]}
+    api = serve(**sources, attributes={"amount": ["json:/amount"]}, free_statuses=[307, "4xx"])
+    answers = [api.post("/payouts?status=400", json={"id": "a"}) for _ in range(2)]
+    assert [answer.text for answer in answers] == ["run 1", "run 2"]
+
+
+def test_json_that_its_content_type_reads_otherwise_is_refused(serve):
+    api = serve(attributes={"amount": "json:/amount"})
+    headers = {**KEY, "Content-Type": "application/x-www-form-urlencoded"}
+    refused = api.post("/transfers", headers=headers, content='{"amount":1,"a":"&amount=999&"}')
+    assert code(refused) == (400, "ambiguous_request")
+    assert api.post("/transfers", headers=headers, content='{"amount":1}').text == "run 1"
+    assert api.post("/payouts", headers=headers, content="a=1&b=2").text == "run 2"
+    headers["Content-Type"] = "application/json; charset=UTF-7"
+    refused = api.post("/transfers", headers=headers, content='{"amount":1,"+AGE-mount":999}')
+    assert code(refused) == (400, "ambiguous_request")
+
+
 def test_a_ceiling_reads_the_body_and_leaves_it_for_the_api(api):
     refused = api.post("/transfers", headers=KEY, json={"amount": "100.01"})
     assert code(refused) == (400, "ceiling_exceeded")
@@ -180,6 +206,7 @@ def test_a_stalled_upload_gives_way_when_memory_is_short(serve):
     [
         ({"free_statuses": [202]}, "202 must be committed"),
         ({"abandon_statuses": "50x"}, "'50x' is neither a status"),
+        ({"free_statuses": [429, "40x"]}, "'40x' is neither a status"),
         ({"key": "const:a"}, "const cannot be a key's source"),
         ({"key": "json:id"}, "starts with a slash: /id"),
         ({"key": "json:/id", "key_header": "Id"}, "not both"),

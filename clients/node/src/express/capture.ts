@@ -91,7 +91,10 @@ export class Capture {
     this.#hasEnded = true;
     this.#room.finish();
     this.#letSocketClose ??= keepSocketOpen(this.#response);
-    this.#resolve({ ...this.#head, body: this.#body.view() });
+    // An error handler can end a response that has failed halfway. Its status then comes too late
+    // for the client, but it shows that the body is not whole.
+    const hasFailed = this.#response.statusCode >= 500 && this.#head.status < 500;
+    this.#resolve(hasFailed ? undefined : { ...this.#head, body: this.#body.view() });
     return this.#response;
   }
 

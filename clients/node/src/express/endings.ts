@@ -8,8 +8,8 @@ export const NO_EFFECT = "semel-no-effect";
 
 export type Ending = "commit" | "free" | "abandon";
 
-/** Numbers, or text such as "307,4xx". */
-export type Statuses = string | readonly number[];
+/** Text such as "307,4xx", or a list such as `[307, "4xx"]`. */
+export type Statuses = string | readonly (number | string)[];
 
 export class Endings {
   readonly #free: readonly number[];
@@ -29,7 +29,8 @@ export class Endings {
 }
 
 function toStatuses(given: Statuses): readonly number[] {
-  const statuses = typeof given === "string" ? listed(given).flatMap(toRange) : given;
+  const written = typeof given === "string" ? listed(given) : [...given];
+  const statuses = written.flatMap((item) => (typeof item === "string" ? toRange(item) : item));
   for (const status of statuses) {
     // A success is always committed: freeing its key would run the work again.
     if (!(Number.isInteger(status) && status >= 300 && status <= 599)) {

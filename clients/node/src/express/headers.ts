@@ -38,8 +38,10 @@ export function headerName(name: string): string {
   return name;
 }
 
-/** The items of a list, which may be written as text with commas. */
-export function listed(given: string | readonly string[]): string[] {
+/** A list may be written as text with commas. */
+export type List = string | readonly string[];
+
+export function listed(given: List): string[] {
   const all = typeof given === "string" ? given.split(",") : given;
   return all.map((item) => item.trim()).filter((item) => item !== "");
 }

@@ -8,7 +8,7 @@ import { toNetworks } from "./address.js";
 import { Budget } from "./budget.js";
 import { Cors } from "./cors.js";
 import { Endings, type Statuses } from "./endings.js";
-import { headerName, listed } from "./headers.js";
+import { headerName, type List, listed } from "./headers.js";
 import { KeySources, Sources } from "./sources.js";
 
 type FromRequest<Value> = (request: HttpRequest, response: HttpResponse) => Value | Promise<Value>;
@@ -24,19 +24,19 @@ type Around = (
 /** The options have the names and defaults of the gateway's flags, and take the same text. */
 export interface IdempotencyOptions {
   /** Whose key it is: sources, or a function of your authentication. Without one, 401. */
-  scope: string | FromRequest<Value>;
+  scope: List | FromRequest<Value>;
   /** The policy that applies. Default: "default". */
   namespace?: string;
   /** What limits, quotas and ceilings count by or test: sources by name, or a function. */
-  attributes?: Record<string, string> | Attributes;
+  attributes?: Record<string, List> | Attributes;
   /** The rest of the Reserve. */
   reserve?: FromRequest<RestOfReserve>;
   /** The key's sources, such as "json:/id", in place of `keyHeader`. */
-  key?: string;
+  key?: List;
   /** Default: "Idempotency-Key". */
   keyHeader?: string;
   /** The networks whose X-Forwarded-For the source `address` believes. */
-  trustedProxies?: string | readonly string[];
+  trustedProxies?: List;
   /** Statuses that say the handler changed nothing. Default: 307, 308, 401, 403, 408, 425, 429. */
   freeStatuses?: Statuses;
   /** Other statuses that are not a final answer. Default: "5xx". */
@@ -50,11 +50,11 @@ export interface IdempotencyOptions {
   /** How long a handler has to end its response once the connection is gone. Default: 1 minute. */
   graceMs?: number;
   /** Methods that pass without a key, and without limits, while the ledger is down. */
-  passWhenDown?: string | readonly string[];
+  passWhenDown?: List;
   /** Accept `//`, `;`, `\`, `%2F` and `%5C` in a path, and `_method` in a query. */
   allowAmbiguousPaths?: boolean;
   /** The origins, or "*", whose pages may read refusals and replays. */
-  corsOrigins?: string | readonly string[];
+  corsOrigins?: List;
   /** The shape of the middleware's own errors. Match the policy. Default: "envelope". */
   errorFormat?: ErrorFormat;
   /** The `type` of the middleware's own problems. Default: "about:blank". */
@@ -97,7 +97,7 @@ export interface Settings {
 }
 
 export function toSettings(options: IdempotencyOptions): Settings {
-  if (typeof options?.scope !== "function" && typeof options?.scope !== "string") {
+  if (typeof options?.scope !== "function" && !options?.scope?.length) {
     throw new TypeError("idempotency() needs `scope`, which says whose request it is");
   }
   const { scope, attributes, key, keyHeader } = options;
@@ -113,7 +113,7 @@ export function toSettings(options: IdempotencyOptions): Settings {
   return {
     namespace: options.namespace ?? "default",
     key: new KeySources(key ?? `header:${keyHeader ?? "Idempotency-Key"}`),
-    scope: typeof scope === "string" ? new Sources(scope) : scope,
+    scope: typeof scope === "function" ? scope : new Sources(scope),
     attributes: typeof attributes === "function" ? attributes : byName(attributes ?? {}),
     reserve: options.reserve ?? (() => ({})),
     trustedProxies: toNetworks(listed(options.trustedProxies ?? [])),
@@ -136,7 +136,7 @@ export function toSettings(options: IdempotencyOptions): Settings {
   };
 }
 
-function byName(attributes: Record<string, string>): Map<string, Sources> {
+function byName(attributes: Record<string, List>): Map<string, Sources> {
   return new Map(Object.entries(attributes).map(([name, list]) => [name, new Sources(list)]));
 }
 

@@ -6,7 +6,7 @@ import type { BlockList } from "node:net";
 import type { Header } from "../messages.js";
 import { Refusal } from "../refusal.js";
 import { clientAddress } from "./address.js";
-import { headerName, values } from "./headers.js";
+import { headerName, type List, values } from "./headers.js";
 import { queryValues } from "./path.js";
 import { Pointer } from "./pointer.js";
 
@@ -35,8 +35,9 @@ export class Sources {
   readonly readsBody: boolean;
   readonly #sources: Source[];
 
-  constructor(written: string) {
-    const parts = written.split(",").map((source) => source.trim().split(":"));
+  constructor(written: List) {
+    const text = typeof written === "string" ? written : written.join();
+    const parts = text.split(",").map((source) => source.trim().split(":"));
     this.#sources = parts.map(([kind = "", ...rest]) => this.source(kind, rest.join(":")));
     this.readsBody = parts.some(([kind]) => kind === "json" || kind === "length");
   }
@@ -69,7 +70,7 @@ export class Sources {
       case "json":
       case "length": {
         const pointer = new Pointer(argument);
-        return ({ json }) => (kind === "json" ? pointer.text(json) : pointer.length(json));
+        return (facts) => pointer[kind === "json" ? "text" : "length"](onlyJson(facts));
       }
       case "const":
         return () => Buffer.from(argument);
@@ -118,6 +119,21 @@ function only(found: string[], what: string): string | undefined {
     throw Refusal.ambiguous(`The request has different values for ${what}.`);
   }
   return found[0];
+}
+
+/**
+ * Refuses JSON in which a parser that obeys the Content-Type could find other values. As a form,
+ * `{"amount":1,"note":"&amount=999&"}` has an amount of 999. In UTF-7, `+AGE-mount` is `amount`,
+ * and parsers ignore any punctuation in that charset's name.
+ */
+function onlyJson({ headers, json }: Facts): string | undefined {
+  if (json === undefined) return undefined;
+  const type = values(headers, "content-type").join().toLowerCase();
+  const letters = type.replace(/[^a-z\d]/g, "");
+  if (letters.includes("utf7") || (letters.includes("xwwwformurlencoded") && json.includes("&"))) {
+    throw Refusal.ambiguous("Send a JSON body as application/json, in UTF-8.");
+  }
+  return json;
 }
 
 /** Bare, or a quoted string as the IETF's Idempotency-Key draft has it. */

@@ -1,11 +1,14 @@
 """What a response's head says about its attempt."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from enum import Enum, auto
 
 from .headers import Headers, items
 from .responses import NO_EFFECT
+
+# Text such as "307,4xx", or a collection such as `[307, "4xx"]`.
+Statuses = str | Container[int] | Iterable[int | str]
 
 
 class Ending(Enum):
@@ -17,7 +20,7 @@ class Ending(Enum):
 
 
 class Endings:
-    def __init__(self, free: str | Container[int], abandon: str | Container[int]) -> None:
+    def __init__(self, free: Statuses, abandon: Statuses) -> None:
         self._free, self._abandon = _statuses(free), _statuses(abandon)
 
     def of(self, status: int, headers: Headers) -> Ending:
@@ -26,9 +29,11 @@ class Endings:
         return Ending.ABANDON if status in self._abandon else Ending.COMMIT
 
 
-def _statuses(given: str | Container[int]) -> Container[int]:
+def _statuses(given: Statuses) -> Container[int]:
     if isinstance(given, str):
-        given = {s for item in given.split(",") if item.strip() for s in _range(item.strip())}
+        given = [item.strip() for item in given.split(",") if item.strip()]
+    if isinstance(given, Iterable):
+        given = {s for item in given for s in (_range(item) if isinstance(item, str) else [item])}
     for status in range(200, 300):
         if status in given:
             raise ValueError(f"{status} must be committed, or a retry would run the work again")

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import parse_qsl
@@ -33,7 +33,10 @@ class Facts:
 
     @cached_property
     def document(self) -> object:
-        return pointer.parse(self.body)
+        document = pointer.parse(self.body)
+        if document is not None and _reads_otherwise(self.headers, self.body):
+            raise Refusal.ambiguous("Send a JSON body as application/json, in UTF-8.")
+        return document
 
 
 Source = Callable[[Facts], bytes | None]
@@ -42,8 +45,9 @@ Source = Callable[[Facts], bytes | None]
 class Sources:
     """A list, of which the first that is present and not empty wins."""
 
-    def __init__(self, written: str) -> None:
-        parts = [source.strip().partition(":") for source in written.split(",")]
+    def __init__(self, written: str | Iterable[str]) -> None:
+        text = written if isinstance(written, str) else ",".join(written)
+        parts = [source.strip().partition(":") for source in text.split(",")]
         self._sources = [self._source(kind, argument) for kind, _, argument in parts]
         self.reads_body = any(kind in ("json", "length") for kind, _, _ in parts)
 
@@ -104,6 +108,16 @@ def fit(value: str) -> str:
     if len(raw) <= MAX_VALUE_BYTES and raw.decode(errors="replace") == value:
         return value
     return f"sha256:{hashlib.sha256(raw).hexdigest()}"
+
+
+def _reads_otherwise(headers: Headers, json: bytes) -> bool:
+    """Whether a parser that obeys the Content-Type could find other values in this JSON.
+
+    As a form, `{"amount":1,"note":"&amount=999&"}` has an amount of 999. In UTF-7, `+AGE-mount`
+    is `amount`, and parsers ignore any punctuation in that charset's name.
+    """
+    letters = re.sub(r"[^a-z0-9]", "", "".join(values(headers, "content-type")).lower())
+    return "utf7" in letters or ("xwwwformurlencoded" in letters and b"&" in json)
 
 
 def _key(headers: Headers, name: str) -> bytes | None:

@@ -10,7 +10,7 @@ from typing import Any
 from .._client import AsyncClient
 from .._http.ambiguity import check_method, check_path
 from .._http.cors import Cors, is_preflight
-from .._http.endings import Endings
+from .._http.endings import Endings, Statuses
 from .._http.refusal import ErrorFormat, Refusal, Wording
 from .._http.sources import KeySources, Sources
 from ..receipts._receipts import AnyReceipts
@@ -24,6 +24,8 @@ from ._types import App, Message, Receive, Scope, Send
 
 KEY_HEADER = "Idempotency-Key"
 
+SourcesByName = Mapping[str, str | Iterable[str]]
+
 
 @dataclass(eq=False)
 class SemelMiddleware:
@@ -36,21 +38,21 @@ class SemelMiddleware:
     app: App
     _: KW_ONLY
     client: AsyncClient
-    scope: str | FromRequest[str | None]
+    scope: str | Iterable[str] | FromRequest[str | None]
     """Whose key it is: sources or a function. A request for which this is empty gets 401."""
-    attributes: Mapping[str, str] | FromRequest[Mapping[str, str | None]] = lambda _: {}
+    attributes: SourcesByName | FromRequest[Mapping[str, str | None]] = lambda _: {}
     """What limits and ceilings count by or test: sources by name, or a function."""
     only: FromRequest[bool] = lambda _: True
     """Which requests to protect. The ledger hears nothing of the others."""
     namespace: str = "default"
-    key: str | None = None
+    key: str | Iterable[str] | None = None
     """The key's sources, such as "json:/id", in place of `key_header`."""
     key_header: str = KEY_HEADER
     trusted_proxies: str | Iterable[str] = ()
     """The networks whose X-Forwarded-For the source `address` believes."""
     allow_ambiguous_paths: bool = False
-    free_statuses: str | Container[int] = (307, 308, 401, 403, 408, 425, 429)
-    abandon_statuses: str | Container[int] = range(500, 600)
+    free_statuses: Statuses = (307, 308, 401, 403, 408, 425, 429)
+    abandon_statuses: Statuses = range(500, 600)
     pass_when_down: str | Container[str] = ()
     """The methods that pass, without a key and without limits, while the ledger is down."""
     cors_origins: str | Iterable[str] = ()
@@ -91,16 +93,18 @@ class SemelMiddleware:
             raise ValueError(f"max_buffered_bytes must be at least {least}")
 
         attributes, methods = self.attributes, self.pass_when_down
+        if isinstance(methods, Iterable):
+            methods = [method.upper() for method in _listed(methods)]
         self._settings = Settings(
             client=self.client,
             namespace=self.namespace,
             key=KeySources(f"header:{self.key_header}" if self.key is None else self.key),
-            scope=Sources(self.scope) if isinstance(self.scope, str) else self.scope,
+            scope=self.scope if callable(self.scope) else Sources(self.scope),
             attributes=attributes if callable(attributes) else _by_name(attributes),
             trusted_proxies=[ip_network(it, strict=False) for it in _listed(self.trusted_proxies)],
             allow_ambiguous_paths=self.allow_ambiguous_paths,
             endings=Endings(self.free_statuses, self.abandon_statuses),
-            pass_when_down=_listed(methods.upper()) if isinstance(methods, str) else methods,
+            pass_when_down=methods,
             cors=Cors(_listed(self.cors_origins)),
             wording=Wording(self.error_format, self.problem_type, self.retry_header),
             max_body_bytes=self.max_body_bytes,
@@ -143,7 +147,8 @@ class SemelMiddleware:
 
     async def _describe(self, request: Request) -> pb.ReserveRequest | None:
         """None for a request that the ledger hears nothing of."""
-        if not await ask(self.only, request):
+        # Older versions of Starlette route "/payouts\n" as "/payouts", and `only` would miss that.
+        if not request.path.endswith("\n") and not await ask(self.only, request):
             return None
         check_method(request.method, request._headers, request._query, self.allow_ambiguous_paths)
         check_path(request._raw_path(), self.allow_ambiguous_paths)
@@ -162,7 +167,7 @@ class SemelMiddleware:
         return message
 
 
-def _by_name(attributes: Mapping[str, str]) -> dict[str, Sources]:
+def _by_name(attributes: SourcesByName) -> dict[str, Sources]:
     return {name: Sources(sources) for name, sources in attributes.items()}
 
 
