@@ -62,7 +62,12 @@ fn standbys(primary: &ServerStatus) -> Finding {
     let is_synchronous = |state: &&String| ["sync", "quorum"].contains(&state.as_str());
     let synchronous = primary.standbys.iter().flatten().filter(is_synchronous).count();
     let names = &primary.synchronous_standby_names;
+    let is_unseen = primary.standbys.contains(&None);
     match (names.is_empty(), connected) {
+        _ if !primary.false_standbys.is_empty() => {
+            finding(format!("{:?} can confirm commits in place of a standby", primary.false_standbys))
+                .fails("Name only standbys in synchronous_standby_names: a failover can lose keys")
+        }
         (true, 0) => finding("none".into()).warns(
             "Unless the storage is replicated, add a synchronous standby: losing this server's \
              disk loses every key since the last backup",
@@ -71,8 +76,15 @@ fn standbys(primary: &ServerStatus) -> Finding {
             "Set synchronous_standby_names: promoting an asynchronous standby loses the latest keys",
         ),
         // Only members of pg_monitor see each standby's state.
-        _ if primary.standbys.contains(&None) => {
-            finding(format!("{connected} connected; commits wait for {names}"))
+        _ if is_unseen => {
+            let finding = finding(format!("{connected} connected; commits wait for {names}"));
+            if !names.contains('*') {
+                return finding;
+            }
+            finding.warns(
+                "Name each standby in synchronous_standby_names: with *, a logical subscriber or \
+                 pg_receivewal can confirm a commit that no standby has",
+            )
         }
         _ if synchronous == 0 => finding(format!("commits wait for {names}, which is away"))
             .fails("Bring a synchronous standby back: until then, calls get STORE_UNAVAILABLE"),
@@ -146,6 +158,7 @@ mod tests {
             autovacuum: true,
             synchronous_standby_names: "*".into(),
             standbys: vec![Some("sync".into())],
+            false_standbys: Vec::new(),
             ledger: ledger(100, false),
         }
     }
@@ -165,7 +178,8 @@ mod tests {
     fn each_trouble_is_found_alone() {
         use Level::{Fail, Warn};
         assert_eq!(troubles(|_, _| {}), []);
-        assert_eq!(troubles(|p, _| p.standbys = vec![None]), []);
+        assert_eq!(troubles(|p, _| p.standbys = vec![None]), [("standbys", Warn)]);
+        assert_eq!(troubles(|p, _| p.false_standbys.push("audit".into())), [("standbys", Fail)]);
         assert_eq!(troubles(|p, _| p.is_standby = true), [("primary", Fail)]);
         assert_eq!(troubles(|_, s| *s = healthy(false)), [("primary", Fail)]);
         assert_eq!(troubles(|p, _| p.is_read_only = true), [("host", Fail)]);

@@ -14,12 +14,17 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub const USED_BYTES: &str = "select coalesce(sum(bytes), 0)::bigint from semel.sizes";
 
-/// The state of each connected standby. A logical subscriber is none, as it cannot be promoted.
-pub const STANDBYS: &str = "
-    select sync_state from pg_stat_replication r
-     where application_name not in ('pg_basebackup', 'pg_receivewal')
-       and not exists (select from pg_replication_slots s
-                        where s.active_pid = r.pid and s.slot_type = 'logical')";
+/// Everything that receives the server's log. A logical subscriber or an archiver is no standby,
+/// because it cannot be promoted. Only members of `pg_monitor` see `sync_state`.
+pub const RECEIVERS: &str = "
+    select application_name, sync_state,
+           application_name not in ('pg_basebackup', 'pg_receivewal')
+             and not exists (select from pg_replication_slots s
+                              where s.active_pid = r.pid and s.slot_type = 'logical') as is_standby
+      from pg_stat_replication r";
+
+/// Picks the receivers that can confirm a commit in place of a standby.
+pub const IS_FALSE_STANDBY: &str = "not is_standby and sync_state <> 'async'";
 
 const SERVER: &str = "
     select current_setting('server_version_num')::int / 10000 as version,
@@ -56,6 +61,8 @@ pub struct ServerStatus {
     pub synchronous_standby_names: String,
     /// The `sync_state` of each connected standby, if this user may see it.
     pub standbys: Vec<Option<String>>,
+    /// The names of the receivers that can confirm a commit, and cannot be promoted.
+    pub false_standbys: Vec<String>,
     pub ledger: LedgerStatus,
 }
 
@@ -81,7 +88,11 @@ impl PostgresSettings {
     async fn status(&self, host: &Host) -> Result<ServerStatus, Failure> {
         let mut connection = Connection::open(self, host).await?;
         let server = connection.query(SERVER, &[(&self.schema, Type::TEXT)]).await?.remove(0);
-        let standbys = connection.query(STANDBYS, &[]).await?;
+        let standbys = format!("select sync_state from ({RECEIVERS}) r where is_standby");
+        let standbys = connection.query(&standbys, &[]).await?;
+        let false_standbys =
+            format!("select application_name from ({RECEIVERS}) r where {IS_FALSE_STANDBY}");
+        let false_standbys = connection.query(&false_standbys, &[]).await?;
         let ledger = match schema::format(&mut connection, &self.schema).await? {
             0 => LedgerStatus::Absent { may_create: server.get("may_create") },
             format if format > schema::FORMAT => LedgerStatus::Newer { format },
@@ -107,6 +118,7 @@ impl PostgresSettings {
             autovacuum: server.get("autovacuum"),
             synchronous_standby_names: server.get("synchronous_standby_names"),
             standbys: standbys.iter().map(|standby| standby.get(0)).collect(),
+            false_standbys: false_standbys.iter().map(|receiver| receiver.get(0)).collect(),
             ledger,
         })
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use opentelemetry::global;
 use tokio::time::sleep;
 
-use super::inspect::STANDBYS;
+use super::inspect::{IS_FALSE_STANDBY, RECEIVERS};
 use super::pool::Pool;
 
 const PERIOD: Duration = Duration::from_secs(5);
@@ -13,14 +13,17 @@ const PERIOD: Duration = Duration::from_secs(5);
 pub async fn measure(pool: &Pool) {
     let meter = global::meter("semel");
     let durable = (meter.u64_gauge("semel.postgres.durable"))
-        .with_description("0 if fsync is off, or if there are standbys and none is synchronous")
+        .with_description("0 if fsync is off, or if a commit can be confirmed that no standby has")
         .build();
     let unpurged = (meter.u64_gauge("semel.postgres.unpurged_leases"))
         .with_description("Leases that have ended, and whose rows are not yet removed")
         .build();
     let query = format!(
-        "select current_setting('fsync')::boolean
-                and (current_setting('synchronous_standby_names') <> '' or not exists ({STANDBYS})),
+        "with receivers as ({RECEIVERS})
+         select current_setting('fsync')::boolean
+                and (current_setting('synchronous_standby_names') <> ''
+                     or not exists (select from receivers where is_standby))
+                and not exists (select from receivers where {IS_FALSE_STANDBY}),
                 (select count(*) from semel.ended_leases)"
     );
     loop {

@@ -92,8 +92,10 @@ impl PostgresSettings {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        // A password with a bare / or ? would otherwise be shown as a host or a database.
-        let is_cut = database.contains('@') || credentials.is_empty() && query.contains('@');
+        let pairs = query.split('&').filter(|pair| !pair.is_empty());
+        let mut pairs: Vec<_> = pairs.map(|it| it.split_once('=').unwrap_or((it, ""))).collect();
+        // A password with a bare / or ? would otherwise be shown as a host, a database or a name.
+        let is_cut = database.contains('@') || pairs.iter().any(|(name, _)| name.contains('@'));
         ensure!(!is_cut, "it has an @ after the host: {ESCAPING_HINT}");
 
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
@@ -105,8 +107,6 @@ impl PostgresSettings {
         let hosts = hosts.split(',').filter(|host| !host.is_empty());
         self.hosts = hosts.map(Host::parse).collect::<Result<_>>()?;
 
-        let pairs = query.split('&').filter(|pair| !pair.is_empty());
-        let mut pairs: Vec<_> = pairs.map(|it| it.split_once('=').unwrap_or((it, ""))).collect();
         // Ports belong to hosts, whichever is written first.
         pairs.sort_by_key(|(name, _)| *name == "port");
         for (name, value) in pairs {
@@ -152,7 +152,10 @@ impl PostgresSettings {
             _ if IGNORED_PARAMETERS.contains(&name) => {}
             // This could be the rest of a password that was given as a parameter.
             (_, "") => bail!("one of its parameters has no value: {ESCAPING_HINT}"),
-            _ => bail!("Semel does not know its parameter {name:?}"),
+            _ if could_be_a_parameter(name) && !value.contains('@') => {
+                bail!("Semel does not know its parameter {name:?}")
+            }
+            _ => bail!("Semel does not know one of its parameters: {ESCAPING_HINT}"),
         }
         Ok(())
     }
@@ -170,6 +173,11 @@ impl Host {
     pub fn is_socket(&self) -> bool {
         self.name.starts_with('/')
     }
+}
+
+/// Any other name may be part of a password, so no message quotes it.
+fn could_be_a_parameter(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|letter| matches!(letter, 'a'..='z' | '_'))
 }
 
 fn parse_port(text: &str) -> Result<u16> {

@@ -29,8 +29,9 @@ async fn assert_durable(replica: &Replica, expected: f64) {
 #[tokio::test]
 async fn the_doctor_and_a_gauge_name_what_would_lose_keys() {
     let primary = Postgres::start();
-    let set =
-        |setting| primary.sql(&format!("alter system set {setting}; select pg_reload_conf()"));
+    let set = |setting: &str| {
+        primary.sql(&format!("alter system set {setting}; select pg_reload_conf()"))
+    };
     let cluster = Cluster::in_schema(Schema::on(&primary), PLAIN);
     assert_eq!(troubles(&cluster).await, (0, vec!["warn standbys".into(), "warn schema".into()]));
     assert_eq!(primary.sql("select count(*) from pg_namespace where nspname like 'ledger%'"), "0");
@@ -39,17 +40,58 @@ async fn the_doctor_and_a_gauge_name_what_would_lose_keys() {
     assert_durable(&cluster, 1.).await;
     assert!(metric(&cluster, "semel_postgres_unpurged_leases", &[]).await.is_some());
 
-    let _standby = primary.start_standby();
+    let standby = primary.start_standby();
     assert_durable(&cluster, 0.).await;
     assert_eq!(troubles(&cluster).await, (1, vec!["fail standbys".into()]));
 
-    set("synchronous_standby_names = '*'");
+    set(&format!("synchronous_standby_names = 'standby_{}'", standby.port()));
     assert_durable(&cluster, 1.).await;
     assert_eq!(troubles(&cluster).await, (0, vec![]));
 
     set("fsync = off");
     assert_durable(&cluster, 0.).await;
     assert_eq!(troubles(&cluster).await, (1, vec!["fail durability".into()]));
+}
+
+#[tokio::test]
+async fn the_doctor_and_a_gauge_notice_a_subscriber_that_confirms_commits() {
+    let primary = Postgres::start_with(&["wal_level = logical"]);
+    let wait_for = |names: &str| {
+        let setting = format!("synchronous_standby_names = 'ANY 1 ({names})'");
+        primary.sql(&format!("alter system set {setting}; select pg_reload_conf()"));
+    };
+    let (standby, subscriber) = (primary.start_standby(), Postgres::start());
+    primary.sql("create publication orders");
+    let source = format!("host=127.0.0.1 port={} user=postgres dbname=semel", primary.port());
+    subscriber.sql(&format!("create subscription audit connection '{source}' publication orders"));
+    let cluster = Cluster::in_schema(Schema::on(&primary), PLAIN).with_replicas(1).await;
+
+    wait_for("*");
+    primary.await_sql("select count(*) = 2 from pg_stat_replication where sync_state = 'quorum'");
+    assert_eq!(troubles(&cluster).await, (0, vec!["warn standbys".into()]));
+    assert_durable(&cluster, 1.).await;
+
+    primary.sql("grant pg_monitor to semel");
+    assert_eq!(troubles(&cluster).await, (1, vec!["fail standbys".into()]));
+    assert_durable(&cluster, 0.).await;
+
+    wait_for(&format!("standby_{}", standby.port()));
+    assert_durable(&cluster, 1.).await;
+    assert_eq!(troubles(&cluster).await, (0, vec![]));
+}
+
+#[tokio::test]
+async fn leases_end_in_a_database_that_publishes_all_its_tables() {
+    let server = Postgres::start_with(&["wal_level = logical"]);
+    server.sql("create publication everything for all tables");
+    let cluster = Cluster::in_schema(Schema::on(&server), PLAIN).with_replicas(1).await;
+    let schema = cluster.schema();
+    schema.sql("call grant_lease(7, 1); insert into sizes values (1), (-1)");
+    schema.server.await_sql(&format!(
+        "select not exists (select from {0}.leases where id = 7)
+            and not exists (select from {0}.sizes where bytes = -1)",
+        schema.name
+    ));
 }
 
 #[tokio::test]

@@ -54,6 +54,11 @@ insert into semel.clock values (0, 0);
 -- it would wait for other writers, and slow down for as long as a backup kept the old versions.
 create table semel.sizes (bytes bigint not null) with (vacuum_truncate = false);
 
+-- These two have no primary key. Without a replica identity, a publication of all the database's
+-- tables would forbid updating or deleting their rows.
+alter table semel.clock replica identity full;
+alter table semel.sizes replica identity full;
+
 create sequence semel.revisions;
 
 -- Setting this is the cheapest way to have something to commit.

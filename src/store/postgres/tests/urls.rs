@@ -30,6 +30,9 @@ fn urls_are_read_as_providers_give_them() {
     let azure = parse("postgres://me@server:p@ss%2F+:#@db/d");
     assert_eq!(azure.login.get_user(), Some("me@server"));
     assert_eq!(azure.login.get_password(), Some(&b"p@ss/+:#"[..]));
+    let azure = parse("postgres://db/d?user=me@server&password=p@ss");
+    assert_eq!(azure.login.get_user(), Some("me@server"));
+    assert_eq!(azure.login.get_password(), Some(&b"p@ss"[..]));
 }
 
 #[test]
@@ -40,6 +43,9 @@ fn a_wrong_url_is_explained_without_its_password() {
         ("postgres://u:12/hunter2@db/shop", "percent-encode"),
         ("postgres://u:12?hunter2@db/shop", "percent-encode"),
         ("postgres://u:a@hunter2?b@db/shop", "percent-encode"),
+        ("postgres://u:a@b?hunter2@db:1/shop?sslmode=require", "an @ after the host"),
+        ("postgres://u:a@b?hunter=2@db/shop", "percent-encode"),
+        ("postgres://db?password=a&hunter2=b", "percent-encode"),
         ("postgres://u:hunter2/shop", "a port is not a number"),
         ("postgres://db?password=a&hunter2", "has no value"),
         ("postgres://u:hunter2@/shop", "names no host"),
@@ -47,7 +53,7 @@ fn a_wrong_url_is_explained_without_its_password() {
         ("postgres://u:hunter2@db?ssl_mode=require", "\"ssl_mode\""),
     ] {
         let error = format!("{:#}", PostgresSettings::new(url, "semel", None).err().expect(url));
-        assert!(error.contains(cause) && !error.contains("hunter2"), "{url}: {error}");
+        assert!(error.contains(cause) && !error.contains("hunter"), "{url}: {error}");
     }
 }
 
