@@ -44,6 +44,13 @@ pub async fn export(
     writer.finish().await
 }
 
+/// Even when all its records have expired, a ledger keeps its count of ticks or its import's mark.
+pub async fn has_held_a_ledger(store: &dyn Store) -> Result<bool, Error> {
+    let view = store.view().await?;
+    let mut keys = OwnKeys::new(&*view, &[Role::Contents, Role::Timing, Role::Local]);
+    Ok(keys.page().await?.is_some())
+}
+
 /// Asks about each lease only once, so that its keys are exported all together or not at all.
 async fn time_new_leases(
     view: &dyn View,

@@ -11,55 +11,64 @@ use std::{
 use anyhow::ensure;
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::import_mark::{ImportMark, UNFINISHED};
-use crate::{
-    ledger::layout::IMPORT,
-    store::{Error, Fullness, Guard, LeaseId, Read, Revision, Seen, Step, StepResult, Store, View},
+use crate::store::{
+    Error, Fullness, Guard, LeaseId, Revision, Seen, Step, StepResult, Store, View,
 };
 
 /// How soon a running replica notices that an import has begun or finished.
 pub const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// For how long a replica trusts the mark that it has read. An import waits this long to begin.
+pub const TRUSTED_FOR: Duration = LOOK_EVERY.saturating_mul(2);
 /// A replica starts even if its store does not answer in this time. It then stays unready.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 
 pub struct Gate {
     store: Arc<dyn Store>,
     /// This is `None` until the store has answered once.
-    mark: Mutex<Option<ImportMark>>,
+    latest: Mutex<Option<Look>>,
+}
+
+#[derive(Clone, Copy)]
+struct Look {
+    began: Instant,
+    mark: ImportMark,
 }
 
 impl Gate {
     /// Fails if the store says at once that its import is unfinished.
     pub async fn open(store: Arc<dyn Store>) -> anyhow::Result<Arc<Self>> {
-        let gate = Arc::new(Self { store, mark: Mutex::default() });
-        if let Ok(Ok(mark)) = timeout(FIRST_LOOK, gate.read_mark()).await {
+        let gate = Arc::new(Self { store, latest: Mutex::default() });
+        if let Ok(Ok(mark)) = timeout(FIRST_LOOK, gate.look()).await {
             ensure!(!mark.unfinished, UNFINISHED);
-            gate.mark().replace(mark);
         }
         tokio::spawn(keep_looking(Arc::downgrade(&gate)));
         Ok(gate)
     }
 
-    async fn read_mark(&self) -> Result<ImportMark, Error> {
-        ImportMark::of(self.store.read(Read::Key(IMPORT)).await?.first())
+    async fn look(&self) -> Result<ImportMark, Error> {
+        let began = Instant::now();
+        let mark = ImportMark::read(&*self.store).await?;
+        let mut latest = self.latest();
+        // Answers can arrive out of order.
+        let newer = latest.filter(|look| look.began > began);
+        Ok(latest.insert(newer.unwrap_or(Look { began, mark })).mark)
     }
 
     async fn offset(&self) -> Result<Revision, Error> {
-        let known = *self.mark();
-        let mark = match known {
-            Some(mark) => mark,
-            None => {
-                let mark = self.read_mark().await?;
-                *self.mark().get_or_insert(mark)
-            }
+        // A replica that was frozen or cut off may have missed an import.
+        let trusted = self.latest().filter(|look| look.began.elapsed() < TRUSTED_FOR);
+        let mark = match trusted {
+            Some(look) => look.mark,
+            None => self.look().await?,
         };
         if mark.unfinished { Err(Error::Unavailable(UNFINISHED.into())) } else { Ok(mark.offset) }
     }
 
-    fn mark(&self) -> std::sync::MutexGuard<'_, Option<ImportMark>> {
-        self.mark.lock().unwrap_or_else(PoisonError::into_inner)
+    fn latest(&self) -> std::sync::MutexGuard<'_, Option<Look>> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -67,9 +76,7 @@ async fn keep_looking(gate: Weak<Gate>) {
     loop {
         sleep(LOOK_EVERY).await;
         let Some(gate) = gate.upgrade() else { return };
-        if let Ok(mark) = gate.read_mark().await {
-            gate.mark().replace(mark);
-        }
+        let _ = gate.look().await;
     }
 }
 
@@ -118,7 +125,7 @@ impl Store for Gate {
     }
 
     async fn changed(&self, key: Bytes, seen: Seen, patience: Duration) {
-        let offset = self.mark().map_or(0, |mark| mark.offset);
+        let offset = self.latest().map_or(0, |look| look.mark.offset);
         self.store.changed(key, lowered(seen, offset), patience).await;
     }
 

@@ -3,7 +3,7 @@
 //! The store is marked unfinished before the first write, and finished after the last. Every write
 //! is guarded by that mark, so a delayed write or a second import cannot touch a finished ledger.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashMap;
@@ -40,7 +40,7 @@ pub async fn import(
     progress: Progress<'_>,
 ) -> Result<Totals> {
     let mut reader = Reader::begin(input, progress).await?;
-    let import = Import::begin(store).await?;
+    let mut import = Import::begin(store).await?;
     let filling = async {
         import.clear().await?;
         let blocks =
@@ -53,12 +53,19 @@ pub async fn import(
             import.write(writes).await
         };
         blocks.try_for_each_concurrent(BLOCKS_AT_ONCE, write).await?;
-        import.finish(reader.revision.saturating_add(FENCE_GAP)).await
+        import.finish(fence_offset(reader.revision)).await
     };
     filling
         .await
         .context("the import stopped, and no replica serves this store until one finishes")?;
     Ok(reader.totals())
+}
+
+/// The time of day keeps a second restore of one backup from repeating the first one's fences,
+/// because no store makes a million revisions in a second.
+fn fence_offset(exported_at: Revision) -> Revision {
+    let microseconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+    exported_at.saturating_add(FENCE_GAP).max(microseconds.try_into().unwrap_or(0))
 }
 
 struct Import<'a> {
@@ -79,7 +86,7 @@ impl<'a> Import<'a> {
         let mut import = Self { store, mark: earlier, marked: Seen::of(found.as_ref()) };
         import.set_mark(true, earlier.offset).await?;
         // Replicas that were left running on the store stop using it within this time.
-        sleep(2 * gate::LOOK_EVERY).await;
+        sleep(gate::TRUSTED_FOR).await;
         if !earlier.unfinished && !is_empty(&*store.view().await?).await? {
             import.set_mark(false, earlier.offset).await?;
             bail!(NOT_EMPTY);
@@ -88,14 +95,15 @@ impl<'a> Import<'a> {
     }
 
     /// Removes what an interrupted import wrote, or the ticks and leases' keys of an idle replica.
-    async fn clear(&self) -> Result<()> {
+    async fn clear(&mut self) -> Result<()> {
         let view = self.store.view().await?;
         let mut keys = OwnKeys::new(&*view, &[Role::Contents, Role::Timing]);
         while let Some(page) = keys.page().await? {
             let deletes = page.into_iter().map(|entry| (Write::Delete { key: entry.key }, None));
             self.write(deletes.collect()).await?;
         }
-        Ok(())
+        // A delete that got no answer may still be on its way. A new mark makes its guard fail.
+        self.set_mark(true, self.mark.offset).await
     }
 
     async fn finish(mut self, offset: Revision) -> Result<()> {

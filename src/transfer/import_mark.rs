@@ -4,7 +4,7 @@ use prost::Message;
 
 use crate::{
     ledger::{Keyring, layout::IMPORT},
-    store::{Entry, Error, Revision, Write},
+    store::{Entry, Error, Read, Revision, Store, Write},
 };
 
 pub const UNFINISHED: &str = "an import into this store is running or was interrupted, so the \
@@ -29,6 +29,10 @@ impl ImportMark {
         let mark = entry.map(|entry| Keyring::default().decode(entry)).transpose();
         let damaged = |_| Error::Unavailable("the mark that an import left is damaged".into());
         mark.map(Option::unwrap_or_default).map_err(damaged)
+    }
+
+    pub async fn read(store: &dyn Store) -> Result<Self, Error> {
+        Self::of(store.read(Read::Key(IMPORT)).await?.first())
     }
 
     pub fn put(&self) -> Write {

@@ -14,10 +14,11 @@ mod tests;
 use std::time::Duration;
 
 pub use self::{
-    export::export,
+    export::{export, has_held_a_ledger},
     file::{Totals, copy},
     gate::Gate,
     import::import,
+    import_mark::ImportMark,
 };
 use crate::store::Error;
 

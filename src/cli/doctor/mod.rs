@@ -3,7 +3,7 @@
 mod etcd;
 mod postgres;
 
-use std::path::Path;
+use std::{iter::once, path::Path};
 
 use anyhow::ensure;
 use serde::Serialize;
@@ -13,7 +13,10 @@ use super::{
     output::{Format, table},
     store::{Location, StoreFlags},
 };
-use crate::store::{Embedded, Etcd, Store};
+use crate::{
+    store::{Embedded, Etcd, Postgres, ServerStatus, Store},
+    transfer::ImportMark,
+};
 
 /// How far towards LEDGER_FULL a store gets before a warning.
 const WARN_AT: f64 = 0.8;
@@ -31,17 +34,27 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let findings = match args.store.location()? {
         Location::Etcd(settings) => {
             let given_quota = settings.quota;
-            match Etcd::new(settings)?.inspect().await {
-                Ok(inspection) => etcd::findings(&inspection, given_quota, args.store.full_at),
+            let store = Etcd::new(settings)?;
+            match store.inspect().await {
+                Ok(inspection) => {
+                    let mut findings = etcd::findings(&inspection, given_quota, args.store.full_at);
+                    findings.extend(unfinished_import(&store).await);
+                    findings
+                }
                 Err(error) => vec![Finding::ok("etcd", error.to_string()).fails(
                     "Check --etcd, the certificates or password, and that most members are running",
                 )],
             }
         }
         Location::Postgres(settings) => {
-            postgres::findings(&settings.inspect().await, settings.quota, args.store.full_at)
+            let hosts = settings.inspect().await;
+            let mut findings = postgres::findings(&hosts, settings.quota, args.store.full_at);
+            if hosts.iter().flat_map(|host| &host.status).any(ServerStatus::serves_this_format) {
+                findings.extend(unfinished_import(&Postgres::without_upkeep(*settings)).await);
+            }
+            findings
         }
-        Location::Embedded(folder) => vec![embedded(&folder).await],
+        Location::Embedded(folder) => embedded(&folder).await,
     };
 
     let rows = findings.iter().flat_map(|Finding { level, subject, found, advice }| {
@@ -54,17 +67,36 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn embedded(folder: &Path) -> Finding {
+async fn embedded(folder: &Path) -> Vec<Finding> {
     let finding = |state: &str| Finding::ok("embedded", format!("{}: {state}", folder.display()));
     if !folder.exists() {
-        return finding("no such folder")
-            .warns("`semel serve` makes it. For another store, give --etcd or --postgres");
+        let advice = "`semel serve` makes it. For another store, give --etcd or --postgres";
+        return vec![finding("no such folder").warns(advice)];
     }
-    match async { anyhow::Ok(Embedded::open(folder)?.fullness().await?) }.await {
-        Ok(room) if room.exhausted => finding("the disk is full").fails("Free some space"),
-        Ok(room) => finding(&format!("{} in use", size(room.used))),
-        Err(error) => Finding::ok("embedded", format!("{error:#}"))
-            .fails("While a replica has the folder, ask its /readyz and /metrics"),
+    let examining = async {
+        let store = Embedded::open(folder)?;
+        let room = match store.fullness().await? {
+            room if room.exhausted => finding("the disk is full").fails("Free some space"),
+            room => finding(&format!("{} in use", size(room.used))),
+        };
+        anyhow::Ok(once(room).chain(unfinished_import(&store).await).collect())
+    };
+    examining.await.unwrap_or_else(|error| {
+        let advice = "While a replica has the folder, ask its /readyz and /metrics";
+        vec![Finding::ok("embedded", format!("{error:#}")).fails(advice)]
+    })
+}
+
+async fn unfinished_import(store: &dyn Store) -> Option<Finding> {
+    match ImportMark::read(store).await {
+        Ok(mark) => mark.unfinished.then(|| {
+            Finding::ok("import", "running or interrupted")
+                .fails("Let `semel import` finish, or run it again: no replica serves until then")
+        }),
+        Err(error) => Some(
+            Finding::ok("import", format!("cannot tell whether one is unfinished: {error}"))
+                .fails("No replica serves until it can read the store"),
+        ),
     }
 }
 

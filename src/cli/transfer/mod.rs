@@ -16,7 +16,7 @@ use super::{
     store::{Location, StoreFlags},
 };
 use crate::{
-    store::Embedded,
+    store::{Embedded, LedgerStatus},
     transfer::{self, Totals},
 };
 
@@ -67,7 +67,18 @@ async fn export_to(location: &Location, output: &mut Output) -> Result<Totals> {
             return transfer::copy(export, &mut output.file, &bar("Exporting", Some(size))).await;
         }
     }
+    if let Location::Postgres(settings) = location {
+        // Opening this store would make the schema.
+        let hosts = settings.inspect().await;
+        let mut primaries = hosts.iter().flat_map(|it| &it.status).filter(|it| !it.is_standby);
+        let is_absent = primaries.any(|it| matches!(it.ledger, LedgerStatus::Absent { .. }));
+        ensure!(!is_absent, "there is no ledger in that schema");
+    }
     let store = location.open().await?;
+    if !matches!(location, Location::Embedded(_)) {
+        let has_ledger = transfer::has_held_a_ledger(&*store).await?;
+        ensure!(has_ledger, "there is no ledger there, or it has never stored a key");
+    }
     // What the store has in use is only an estimate of the export's size.
     let size = store.fullness().await?.used;
     transfer::export(&*store, &mut output.file, &bar("Exporting", Some(size))).await

@@ -72,6 +72,14 @@ pub enum LedgerStatus {
     Present { format: i32, used_bytes: u64, file_bytes: u64, has_unlogged_tables: bool },
 }
 
+impl ServerStatus {
+    /// Whether a store can connect to this server without making or migrating the schema.
+    pub fn serves_this_format(&self) -> bool {
+        !self.is_standby
+            && matches!(self.ledger, LedgerStatus::Present { format: schema::FORMAT, .. })
+    }
+}
+
 impl PostgresSettings {
     /// Asks every host.
     pub async fn inspect(&self) -> Vec<HostReport> {

@@ -39,7 +39,7 @@ pub struct Postgres {
     pool: Arc<Pool>,
     waiters: Arc<Waiters>,
     disk_was_full: Mutex<Option<Instant>>,
-    _background: AbortOnDropHandle<()>,
+    _background: Option<AbortOnDropHandle<()>>,
 }
 
 impl Postgres {
@@ -59,8 +59,14 @@ impl Postgres {
                 _ = tokio::join!(upkeep::run(&pool), waiters.poll(&pool), metrics::measure(&pool))
             })
         };
-        let _background = AbortOnDropHandle::new(background);
+        let _background = Some(AbortOnDropHandle::new(background));
         Ok(Self { pool, waiters, disk_was_full: Mutex::default(), _background })
+    }
+
+    /// A store that is only good for reading: it ends no lease, and purges nothing.
+    pub fn without_upkeep(settings: PostgresSettings) -> Self {
+        let (pool, waiters) = (Arc::new(Pool::new(settings)), Arc::default());
+        Self { pool, waiters, disk_was_full: Mutex::default(), _background: None }
     }
 
     /// What a failed statement that writes means for its caller.

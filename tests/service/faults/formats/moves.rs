@@ -20,6 +20,7 @@ on_both_stores!(
     an_export_under_load_is_one_instant,
     a_bad_file_or_a_store_in_use_is_refused_untouched,
     an_import_from_a_cut_pipe_is_not_served_until_it_is_run_again,
+    a_mistyped_place_makes_no_ledger_and_spares_the_last_export,
 );
 
 /// Each store is a source in one run of a test, and a destination in another.
@@ -155,19 +156,25 @@ async fn an_import_from_a_cut_pipe_is_not_served_until_it_is_run_again(store: St
     let serve = on_any_port(new.serve()).spawn();
     serve.prints("an import into this store is running or was interrupted").await;
     drop(serve);
+    let doctor = || Run::of(new.store_flags(Launch::new("doctor")));
+    let report = doctor().await;
+    assert!(report.code == 1 && report.stdout.contains("interrupted"), "{}", report.stdout);
 
     import(&new, &whole).await.text();
+    assert!(!doctor().await.stdout.contains("interrupted"));
     new.add(new.serve()).await;
     assert!(new.reserve(&request("1")).await.response.unwrap().body == noise(1, 500_000));
 }
 
-#[tokio::test]
-async fn a_mistyped_folder_makes_no_ledger_and_spares_the_last_export() {
-    let (missing, files) = (empty(Store::Embedded), Files::new());
+async fn a_mistyped_place_makes_no_ledger_and_spares_the_last_export(store: Store) {
+    let (missing, files) = (empty(store), Files::new());
     let file = files.write("export", "last night's");
     let export = missing.store_flags(Launch::new("export")).arg(&file);
     Run::of(export).await.fails(1, "there is no ledger");
     assert!(!missing.data_dir().exists());
+    if store == Store::Postgres {
+        assert_eq!(missing.schema().sql("select to_regnamespace('semel') is null"), "t");
+    }
     assert_eq!(fs::read_to_string(&file).unwrap(), "last night's");
     assert_eq!(fs::read_dir(file.parent().unwrap()).unwrap().count(), 1);
 }

@@ -1,5 +1,7 @@
 //! Transfers between stores in memory, on a paused clock. `tests/service` has the real stores.
 
+mod link;
+
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
@@ -8,6 +10,7 @@ use tokio::{
     time::sleep,
 };
 
+use self::link::Link;
 use super::{Gate, copy, export, gate::LOOK_EVERY, import, import::FENCE_GAP};
 use crate::{
     store::{Error, Guard, Read, Step, Store, conformance::shorthand::*},
@@ -191,4 +194,41 @@ async fn a_nested_ledger_is_neither_exported_nor_cleared() {
     assert_eq!(imported(&*new_store(), &exported(&*store).await).await, Ok(0));
     assert_eq!(imported(&*store, &export_of_large_records(&[], 1).await).await, Ok(1));
     assert_eq!(records_in(&store).await.len(), nested.len() + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_restore_of_one_backup_repeats_no_fence() {
+    let (file, mut last) = (export_of_large_records(&[], 1).await, 0);
+    for _ in 0..2 {
+        let store = new_store();
+        imported(&*store, &file).await.unwrap();
+        let store: Arc<dyn Store> = Gate::open(store).await.unwrap();
+        let fence = store.write([put(record(1), "")]).await;
+        assert!(fence > last);
+        last = fence;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_that_arrives_late_removes_nothing_that_was_imported() {
+    let (file, store) = (export_of_large_records(&[1, 2, 3], 3600).await, new_store());
+    imported(&*store, &file[..1_200_000]).await.unwrap_err();
+
+    let link = Link::to(&store);
+    imported(&link, &file).await.unwrap();
+    assert!(link.has_delayed_a_delete());
+    assert_eq!(records_in(&store).await, [1, 2, 3, 99].map(record));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_was_cut_off_looks_for_an_import_before_it_serves() {
+    let (file, store) = (export_of_large_records(&[1, 2, 3], 3600).await, new_store());
+    let link = Arc::new(Link::to(&store));
+    let replica: Arc<dyn Store> = Gate::open(link.clone()).await.unwrap();
+    link.set_cut(true);
+    imported(&*store, &file[..1_200_000]).await.unwrap_err();
+
+    link.set_cut(false);
+    let answer = replica.step(writing([put(record(3), "")])).await;
+    assert!(matches!(answer, Err(Error::Unavailable(it)) if it.contains("import")));
 }
