@@ -14,6 +14,7 @@ POLICIES = {
     # It knows nothing of the first one's keys, as after a loss of the store.
     "empty": "[namespace.default.quota.payouts]\nmax = 1000",
     "per_scope": 'key.per = "scope"',
+    "optional": "key.required = false",
     "brief": 'retention = "1s"\nhold = "2s"',
 }
 

@@ -10,7 +10,7 @@ import httpx
 import psycopg
 import pytest
 import sqlalchemy
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from psycopg_pool import ConnectionPool
 from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
@@ -64,7 +64,14 @@ def test_the_two_programs_pay_once_between_them(shop, ledgers):
     assert shop.sql("SELECT * FROM payouts") == [("Ada",)]
 
 
-def test_a_model_that_is_only_added_is_committed(shop, ledgers, key):
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_model_that_is_only_added_is_committed(shop, ledgers, key, closes):
+    async def close_the_session(request: Request):
+        async with request.state.transaction as session:
+            yield session
+
+    dependencies = [Depends(close_the_session)] if closes else []
+
     class Base(DeclarativeBase):
         pass
 
@@ -75,8 +82,8 @@ def test_a_model_that_is_only_added_is_committed(shop, ledgers, key):
     url = shop.url.replace(":", "+psycopg:", 1)
     engine = create_async_engine(url, poolclass=sqlalchemy.NullPool)
     for ledger in ledgers.first, ledgers.empty:
-        names = {"app": FastAPI(), "engine": engine, "ledger": semel.AsyncClient(ledger)}
-        names |= {"Payout": Payout, "Request": Request}
+        names = {"app": FastAPI(dependencies=dependencies), "ledger": semel.AsyncClient(ledger)}
+        names |= {"engine": engine, "Payout": Payout, "Request": Request}
         exec(PYTHON[1], globals() | names)
         headers = {"X-Api-Key": "acme", "Idempotency-Key": key}
         with serving(names["app"]) as url, httpx.Client(trust_env=False, timeout=PATIENCE) as http:

@@ -2,6 +2,7 @@
 
 import pytest
 
+import semel
 from processes import eventually
 from rig import ADAPTERS, BEFORE_COMMIT, LIBRARIES, MIDDLEWARES, ROLES
 from semel.v1 import ledger_pb2 as pb
@@ -115,6 +116,21 @@ def test_work_that_began_without_receipts_is_not_resumed(send, lose_commit, data
     payout = lose_commit(adapter="python-bare")
     assert code(send()) == (409, "idempotency_unresolved")
     assert database.payouts(key) == [payout]
+
+
+def test_such_a_record_keeps_its_reason_through_retries(send, ledgers, key, record):
+    def time_out(_attempt):
+        raise TimeoutError
+
+    request = pb.ReserveRequest(
+        key=pb.Key(scope="acme", value=key, method="POST", path="/payouts"),
+        payload=pb.Payload(content_type="application/json", body=b'{"a":1,"b":2}'),
+    )
+    with semel.Client(ledgers.first) as client, pytest.raises(TimeoutError):
+        client.once(request, time_out)
+    for attempt in 2, 3:
+        assert code(send()) == (409, "idempotency_unresolved")
+        assert (record().attempt, record().release_reason) == (attempt, "timeout")
 
 
 def test_a_key_is_freed_when_the_database_refuses(send, database, record):

@@ -1,4 +1,4 @@
-"""The reconciler and pruning, in every library and as a command."""
+"""The reconciler, pruning and migrating, in every library and as a command."""
 
 import os
 import re
@@ -107,6 +107,21 @@ def test_pruning_deletes_only_what_is_past_its_grace(send, database, key):
     assert send(path="/prune").json() == 5
     left = database.sql("SELECT record_id FROM semel_receipts WHERE record_id LIKE %s", f"{key}%")
     assert sorted(left) == [(f"{key}-0",), (f"{key}-1",)]
+
+
+def test_migrating_again_does_not_wait_for_work(send, start, database, key):
+    with database.holding(key, BEFORE_COMMIT) as held:
+        paying = start(send)
+        eventually(held)
+        # The test's own role owns the table, so nothing but a lock could stop the migration.
+        assert send(path="/migrate", role="postgres").status_code == 200
+    assert [paying.result().text] == database.payouts(key)
+
+
+def test_migrating_creates_what_is_missing(send, database):
+    database.sql("DROP INDEX semel_receipts_expire_time")
+    assert send(path="/migrate", role="postgres").status_code == 200
+    assert database.sql("SELECT 1 FROM pg_indexes WHERE indexname = 'semel_receipts_expire_time'")
 
 
 def command(*arguments, status=0):

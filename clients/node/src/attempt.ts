@@ -2,7 +2,7 @@
 
 import { durationMs } from "@bufbuild/protobuf/wkt";
 import { AbandonedError, NotCommittedError } from "./errors.js";
-import type { Claim } from "./generated/semel/v1/ledger_pb.js";
+import type { Claim, Record as LedgerRecord } from "./generated/semel/v1/ledger_pb.js";
 import type { Hold } from "./hold.js";
 import { complete, type Header, type Response, toBytes, type WorkResponse } from "./messages.js";
 
@@ -24,6 +24,8 @@ export interface Attempt {
   readonly resumeFrom: { step: number; data: Buffer } | undefined;
   /** The labels of the record that this attempt resumes. */
   readonly resumedLabels: Record<string, string>;
+  /** The reason with which that record was released. It is empty if the hold lapsed. */
+  readonly resumedReason: string;
   readonly claims: Claim[];
   /** The RateLimit headers, for work that sends its own response. */
   readonly headers: Header[];
@@ -37,9 +39,10 @@ export interface Attempt {
   readonly givesBackClaims: boolean;
   /**
    * `throw attempt.noEffect(error)` says that the work surely changed nothing. The mark is on the
-   * attempt, not the error, so an error from nested work cannot free the outer key.
+   * attempt, not the error, so an error from nested work cannot free the outer key. If the key
+   * cannot be freed, the record keeps `reason`, which by default is the error's name.
    */
-  noEffect<Thrown>(error: Thrown): Thrown;
+  noEffect<Thrown>(error: Thrown, reason?: string): Thrown;
 }
 
 // biome-ignore lint/suspicious/noConfusingVoidType: work that handles an event returns nothing.
@@ -51,7 +54,7 @@ export async function run(
   work: Work,
   headers: Header[],
   hold?: Hold,
-  resumedLabels: Record<string, string> = {},
+  resumed?: LedgerRecord,
 ): Promise<Response> {
   const {
     attempt = 0,
@@ -63,7 +66,7 @@ export async function run(
     checkpoint,
     claims = [],
   } = hold?.reservation ?? {};
-  const harmlessErrors = new Set<unknown>();
+  const harmlessErrors = new Map<unknown, string | undefined>();
   let givesBackClaims = false;
 
   let response: Response;
@@ -76,7 +79,8 @@ export async function run(
       retentionMs: retention ? durationMs(retention) : 0,
       fence,
       resumeFrom: checkpoint && { step: checkpoint.step, data: toBytes(checkpoint.data) },
-      resumedLabels,
+      resumedLabels: resumed?.labels ?? {},
+      resumedReason: resumed?.releaseReason ?? "",
       claims,
       headers,
       get signal() {
@@ -89,15 +93,16 @@ export async function run(
       get givesBackClaims() {
         return givesBackClaims;
       },
-      noEffect(error) {
-        harmlessErrors.add(error);
+      noEffect(error, reason) {
+        harmlessErrors.set(error, reason);
         return error;
       },
     });
     response = complete(result ?? undefined);
   } catch (error) {
+    const reason = harmlessErrors.get(error) ?? toReason(error);
     // A Release that fails leaves the hold to lapse, which abandons the attempt.
-    await hold?.release(harmlessErrors.has(error), toReason(error)).catch(() => {});
+    await hold?.release(harmlessErrors.has(error), reason).catch(() => {});
     throw error;
   }
 

@@ -96,7 +96,7 @@ export class Client {
       const headers = fromHeaders(reply.headers);
       const response =
         hold || outcome === Outcome.EXEMPT
-          ? await run(work, headers, hold, reply.record?.labels)
+          ? await run(work, headers, hold, reply.record)
           : fromResponse(reply.response);
       response.headers.push(...headers);
       return { outcome, response, refusal, usage };

@@ -44,7 +44,8 @@ def with_receipt(pool, headers, work):
                 if rows:
                     run("RETIRE")
                     run("UNBAR")
-                if run("OPEN").rowcount:
+                if opened := run("OPEN").fetchone():
+                    values["transaction_id"] = opened.transaction_id
                     break
             except SerializationFailure:
                 pass

@@ -35,6 +35,9 @@ async function pay(request, attempt, transaction) {
     transaction.query("INSERT INTO payouts VALUES ($1, $2)", [id, request.get("Idempotency-Key")]);
   await insert();
   if (then === "repeat") await insert();
+  if (request.get("X-Sql")) await transaction.query(request.get("X-Sql"));
+  if (then === "swallow")
+    await (async () => transaction.query({ text: "ROLLBACK" }))().catch(() => {});
   if (then === "fail") throw new Error("the test says to fail");
   if (then === "decline") attempt.giveBackClaims();
   return {
@@ -68,6 +71,7 @@ async function choose(request, response, next) {
   );
   const [client, receipts, { path }] = [clientFor(ledger), receiptsFor(role), request];
   if (path === "/reconcile") return response.json(await receipts.reconcile(client));
+  if (path === "/migrate") return response.json(await receipts.migrate());
   if (path === "/prune")
     return response.json(await receipts.prune({ graceMs: 86_400_000, piece: 2 }));
   if (adapter === "express") return middlewareFor(ledger, role)(request, response, next);
@@ -75,7 +79,7 @@ async function choose(request, response, next) {
   const resource = request.get("X-Claim");
   const reserve = {
     scope: "acme",
-    key: request.get("Idempotency-Key"),
+    key: request.get("X-Then") === "exempt" ? "" : request.get("Idempotency-Key"),
     method: "POST",
     path,
     contentType: request.get("Content-Type"),

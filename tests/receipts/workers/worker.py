@@ -9,6 +9,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import cache, partial
+from operator import methodcaller
 
 import django.conf
 import django.db
@@ -35,7 +36,7 @@ INSERT_TEXT = sqlalchemy.text("INSERT INTO payouts VALUES (:id, :key)")
 
 host, port = POSTGRES.split(":")
 server = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "HOST": host, "PORT": port}
-roles = ["default", "read_committed", "repeatable_read", "serializable"]
+roles = ["default", "postgres", "read_committed", "repeatable_read", "serializable"]
 django.conf.settings.configure(DATABASES={role: {**server, "USER": role} for role in roles})
 
 blocking_client, async_client = cache(semel.Client), cache(semel.AsyncClient)
@@ -69,29 +70,39 @@ def receipts_for(library, role):
 
 
 class Payout:
-    """The work. It commits SQLAlchemy's session, as most code written for SQLAlchemy does."""
+    """The work. By default it commits SQLAlchemy's session, as most code for SQLAlchemy does."""
 
     def __init__(self, request):
         self.row = {"id": str(uuid.uuid4()), "key": request.headers["idempotency-key"]}
         self.then = request.headers.get("x-then")
         self.inserts = range(2 if self.then == "repeat" else 1)
+        self.sql = request.headers.get("x-sql")
+        self.session_call = methodcaller(request.headers.get("x-session", "commit"))
 
     def make(self, attempt, transaction):
         for _ in self.inserts:
             if isinstance(transaction, sqlalchemy.orm.Session):
                 transaction.execute(INSERT_TEXT, self.row)
-                transaction.commit()
+                if self.sql:
+                    transaction.execute(sqlalchemy.text(self.sql))
+                self.session_call(transaction)
             else:
                 transaction.cursor().execute(INSERT, self.row)
+                if self.sql:
+                    transaction.cursor().execute(self.sql)
         return self.finish(attempt)
 
     async def make_async(self, attempt, transaction):
         for _ in self.inserts:
             if isinstance(transaction, sqlalchemy.ext.asyncio.AsyncSession):
                 await transaction.execute(INSERT_TEXT, self.row)
-                await transaction.commit()
+                if self.sql:
+                    await transaction.execute(sqlalchemy.text(self.sql))
+                await self.session_call(transaction)
             else:
                 await transaction.execute(INSERT, self.row)
+                if self.sql:
+                    await transaction.execute(self.sql)
         return self.finish(attempt)
 
     def finish(self, attempt):
@@ -161,13 +172,16 @@ async def choose(request):
     client = async_client(ledger) if is_async else blocking_client(ledger)
     if path == "/reconcile":
         return JSONResponse(dataclasses.asdict(await call(receipts.reconcile, client)))
+    if path == "/migrate":
+        return JSONResponse(await call(receipts.migrate))
     if path == "/prune":
         return JSONResponse(await call(receipts.prune, grace=timedelta(days=1), piece=2))
     if adapter != library:
         return middleware(library, role, ledger)
 
+    key = "" if headers.get("x-then") == "exempt" else headers["idempotency-key"]
     reserve = pb.ReserveRequest(
-        key=pb.Key(scope="acme", value=headers["idempotency-key"], method="POST", path=path),
+        key=pb.Key(scope="acme", value=key, method="POST", path=path),
         payload=pb.Payload(content_type=headers["content-type"], body=await request.body()),
         claims=[pb.Claim(quota="payouts", resource=name) for name in headers.getlist("x-claim")],
     )

@@ -2,6 +2,7 @@
 
 import type { ClientBase, Pool } from "pg";
 import type { Client } from "../client.js";
+import { findTransactionControl } from "./control.js";
 import type { Database, Values } from "./database.js";
 import { Protocol } from "./protocol.js";
 import {
@@ -11,11 +12,14 @@ import {
   type ReconcileOptions,
   Reconciler,
 } from "./reconcile.js";
-import { MIGRATION } from "./sql.js";
+import { IS_MIGRATED, MIGRATION } from "./sql.js";
 
 export { MIGRATION, type PruneOptions, type Reconciled, type ReconcileOptions };
 
-/** A connection that is inside a transaction. It refuses queries once the transaction has ended. */
+/**
+ * A connection that is inside a transaction. It refuses a query that would begin or end a
+ * transaction, and every query once the transaction has ended.
+ */
 export type Transaction = Pick<ClientBase, "query">;
 
 declare global {
@@ -44,6 +48,7 @@ export class Receipts extends Protocol<Transaction> {
 
   /** Creates the table if it is missing. `MIGRATION` is the same SQL, for a migration tool. */
   async migrate(): Promise<void> {
+    if ((await this.#database.execute(IS_MIGRATED, {})).length > 0) return;
     await this.#database.execute(MIGRATION, {});
   }
 
@@ -68,17 +73,27 @@ async function transact<Result>(
   const connection = await pool.connect();
   let isOpen = true;
   let isBroken = false;
+  let refused: Error | undefined;
   // Without a listener, a connection that breaks between two queries would end the process.
   const noteBreak = () => (isBroken = true);
   connection.on("error", noteBreak);
   // A handler may outlive its response, and the connection is by then another request's.
   const query = (...parameters: unknown[]) => {
     if (!isOpen) throw new Error("the transaction has ended: make every query before the response");
+    const control = findTransactionControl(parameters[0]);
+    if (control) {
+      refused ??= new Error(
+        `the work must not send ${control}: its transaction is committed with the receipt, so use a savepoint`,
+      );
+      throw refused;
+    }
     return Reflect.apply(connection.query, connection, parameters);
   };
   try {
     await connection.query("BEGIN");
     const result = await use({ query }).finally(() => (isOpen = false));
+    // Work that caught the refusal has not done what it meant to, so none of it is kept.
+    if (refused) throw refused;
     const { command } = await connection.query("COMMIT");
     if (command !== "COMMIT")
       throw new Error("the transaction was rolled back, since a query in it failed");

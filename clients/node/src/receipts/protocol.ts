@@ -26,6 +26,8 @@ const MAX_ROUNDS = 10;
 /** Thrown to roll the transaction back. */
 const LOST_RACE = Symbol("lost race");
 
+type Opened = { transaction_id: string };
+
 type Handle<Transaction> = (transaction: Transaction) => ReturnType<Work>;
 
 export class Protocol<Transaction = unknown> {
@@ -89,8 +91,15 @@ export class Protocol<Transaction = unknown> {
       }
       throw new AbandonedError(attempt.recordId, "its receipt could not be opened");
     } catch (error) {
-      throw hasBegun ? error : attempt.noEffect(error);
+      if (hasBegun) throw error;
+      // An operator must settle such a record, and looks for it by what stopped its work.
+      const reason = this.#beganWithoutReceipts(attempt) ? attempt.resumedReason : undefined;
+      throw attempt.noEffect(error, reason);
     }
+  }
+
+  #beganWithoutReceipts(attempt: Attempt): boolean {
+    return attempt.number > 1 && attempt.resumedLabels[LABEL] !== this.#name;
   }
 
   async #findOrRun(
@@ -110,7 +119,7 @@ export class Protocol<Transaction = unknown> {
     if (hasConflict(use, rows)) throw Refusal.conflict();
     if (isBarred(use, rows)) throw new AbandonedError(recordId, "barred by the reconciler");
     // The first attempt wrote no receipt here, so the lack of one proves nothing.
-    if (number > 1 && attempt.resumedLabels[LABEL] !== this.#name) throw Refusal.unresolved();
+    if (this.#beganWithoutReceipts(attempt)) throw Refusal.unresolved();
 
     return database.transact(async (transaction) => {
       if (rows.length > 0) {
@@ -118,12 +127,14 @@ export class Protocol<Transaction = unknown> {
         await database.execute(UNBAR, values, transaction);
       }
       // This waits for an old holder whose transaction is still open.
-      if ((await database.execute(OPEN, values, transaction)).length === 0) throw LOST_RACE;
+      const [opened] = await database.execute<Opened>(OPEN, values, transaction);
+      if (!opened) throw LOST_RACE;
       const response = await work(transaction);
       const columns = {
         ...values,
         ...toColumns(response),
         gives_back_claims: attempt.givesBackClaims,
+        transaction_id: opened.transaction_id,
       };
       if ((await database.execute(FILL, columns, transaction)).length === 0) {
         throw new Error("the work ended the transaction that it was given");

@@ -16,6 +16,9 @@ CREATE TABLE IF NOT EXISTS semel_receipts (
 CREATE INDEX IF NOT EXISTS semel_receipts_expire_time ON semel_receipts (expire_time);
 `;
 
+// CREATE INDEX stops every write to the table, even where it finds that the index exists.
+export const IS_MIGRATED = "SELECT 1 WHERE to_regclass('semel_receipts_expire_time') IS NOT NULL";
+
 export const FIND = `
 SELECT record_id, key_id, fingerprint, attempt, status, headers, body, gives_back_claims,
     expire_time <= clock_timestamp() AS is_expired
@@ -38,16 +41,17 @@ INSERT INTO semel_receipts (record_id, key_id, fingerprint, attempt, fence, expi
 VALUES (:record_id, :key_id, :fingerprint, :attempt, :fence,
     clock_timestamp() + make_interval(secs => :retention))
 ON CONFLICT DO NOTHING
-RETURNING record_id
+RETURNING CAST(pg_current_xact_id() AS text) AS transaction_id
 `;
 
 // An UPDATE would read the index, and SERIALIZABLE would then fail the work of unrelated keys.
 export const FILL = `
 INSERT INTO semel_receipts AS receipt (record_id, key_id, fingerprint, attempt, fence,
     status, headers, body, gives_back_claims, expire_time)
-VALUES (:record_id, :key_id, :fingerprint, :attempt, :fence,
+SELECT :record_id, :key_id, :fingerprint, :attempt, :fence,
     :status, :headers, :body, :gives_back_claims,
-    clock_timestamp() + make_interval(secs => :retention))
+    clock_timestamp() + make_interval(secs => :retention)
+WHERE CAST(pg_current_xact_id() AS text) = :transaction_id
 ON CONFLICT (record_id) DO UPDATE
 SET status = excluded.status, headers = excluded.headers, body = excluded.body,
     gives_back_claims = excluded.gives_back_claims, expire_time = excluded.expire_time

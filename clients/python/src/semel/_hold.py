@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 
 from google.protobuf.duration_pb2 import Duration
@@ -27,8 +26,10 @@ class Hold:
         self.gives_back_claims = False
         # Set while a failure would surely leave nothing changed.
         self.has_no_effect = False
-        # The labels of the record that this attempt resumes.
-        self.labels: Mapping[str, str] = {}
+        # The record that this attempt resumes, as it was before.
+        self.resumed = pb.Record()
+        # If this is set, a Release gives it as the reason, whatever the error was.
+        self.release_reason: str | None = None
         self._length = length
         self._ended = asyncio.Event()
         self._extending = None

@@ -84,7 +84,7 @@ class Run:
         reply, sent = await self._ledger.reserve(request)
         length = request.hold if request.HasField("hold") else None
         self._hold = Hold(self._ledger, reply.reservation, length, sent)
-        self._hold.labels = reply.record.labels
+        self._hold.resumed = reply.record
         return reply
 
     async def _commit(self, response: pb.Response) -> None:
@@ -108,6 +108,8 @@ class Run:
     async def _release(self, request: pb.ReleaseRequest) -> None:
         reservation = self._hold.reservation
         request.token = reservation.token
+        if self._hold.release_reason is not None:
+            request.reason = self._hold.release_reason
         if not request.no_effect:
             log.warning("record %s is abandoned: %s", reservation.record_id, request.reason)
         try:

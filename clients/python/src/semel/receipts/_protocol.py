@@ -34,6 +34,10 @@ async def attempt(
     retention = reservation.retention.ToTimedelta().total_seconds()
     values = use._asdict() | {"fence": reservation.fence, "retention": retention}
     hold.has_no_effect = True
+    began_without_receipts = use.attempt > 1 and hold.resumed.labels.get(LABEL) != name
+    if began_without_receipts:
+        # An operator must settle this record, and looks for it by what stopped its work.
+        hold.release_reason = hold.resumed.release_reason
     if not use.key_id:
         raise RuntimeError("receipts need a key id, which a replica of version 0.1.0 does not send")
 
@@ -47,16 +51,20 @@ async def attempt(
         if is_barred(use, rows):
             raise Abandoned("barred by the reconciler")
         # The first attempt wrote no receipt here, so the lack of one proves nothing.
-        if use.attempt > 1 and hold.labels.get(LABEL) != name:
+        if began_without_receipts:
             raise Refusal.unresolved()
 
         if opened := await _open(database, values, rows):
-            transaction, ending = opened
+            transaction, transaction_id, ending = opened
             async with ending:
                 hold.has_no_effect = False
                 response = require_response(await work(transaction))
-                claims = {"gives_back_claims": hold.gives_back_claims}
-                columns = {**values, **to_columns(response), **claims}
+                columns = {
+                    **values,
+                    **to_columns(response),
+                    "gives_back_claims": hold.gives_back_claims,
+                    "transaction_id": transaction_id,
+                }
                 if not await database.execute(transaction, _sql.FILL, columns):
                     raise RuntimeError("the work ended the transaction that it was given")
             return response
@@ -65,10 +73,11 @@ async def attempt(
 
 async def _open(
     database: Database[Transaction], values: Values, rows: list[Row]
-) -> tuple[Transaction, AsyncExitStack] | None:
+) -> tuple[Transaction, str, AsyncExitStack] | None:
     """Begins a transaction that has the receipt's row, or returns None if another got there first.
 
-    The insert waits for an old holder whose transaction is still open.
+    The string is the transaction's id. The insert waits for an old holder whose transaction is
+    still open.
     """
     try:
         async with AsyncExitStack() as ending:
@@ -76,9 +85,9 @@ async def _open(
             if rows:
                 await database.execute(transaction, _sql.RETIRE, values)
                 await database.execute(transaction, _sql.UNBAR, values)
-            if not await database.execute(transaction, _sql.OPEN, values):
+            if not (opened := await database.execute(transaction, _sql.OPEN, values)):
                 raise _LostRace
-            return transaction, ending.pop_all()
+            return transaction, opened[0][0], ending.pop_all()
     except Exception as error:
         if isinstance(error, _LostRace) or sqlstate(error) in LOST_RACE:
             return None

@@ -45,6 +45,8 @@ class AnyReceipts(Generic[Transaction]):
 
     async def _migrate(self) -> None:
         async with self._database.begin() as transaction:
+            if await self._database.execute(transaction, _sql.IS_MIGRATED, {}):
+                return
             for statement in _sql.MIGRATION.split(";")[:-1]:
                 await self._database.execute(transaction, statement, {})
 

@@ -17,6 +17,16 @@ from ._receipts import AwaitedReceipts, BlockingReceipts
 __all__ = ["AsyncReceipts", "Receipts"]
 
 
+class _LentSession(Session):
+    """Only its lender closes it. Closing would drop the work's writes, and keep their receipt."""
+
+    def close(self) -> None:
+        pass
+
+    def reset(self) -> None:
+        pass
+
+
 class Receipts(BlockingReceipts[Session]):
     """`name` tells the reconciler which records are this database's, where there are several."""
 
@@ -27,8 +37,12 @@ class Receipts(BlockingReceipts[Session]):
         def begin() -> Iterator[Session]:
             with engine.begin() as connection:
                 _require_transaction(connection)
-                with Session(connection, join_transaction_mode="create_savepoint") as session:
+                session = _LentSession(connection, join_transaction_mode="create_savepoint")
+                try:
                     yield session
+                    session.commit()
+                finally:
+                    Session.close(session)
 
         super().__init__(from_blocking(begin, _execute), name)
 
@@ -41,13 +55,19 @@ class AsyncReceipts(AwaitedReceipts[AsyncSession]):
 
         @asynccontextmanager
         async def begin() -> AsyncIterator[AsyncSession]:
-
             async with engine.begin() as connection:
                 await connection.run_sync(_require_transaction)
-                async with AsyncSession(
-                    connection, join_transaction_mode="create_savepoint", expire_on_commit=False
-                ) as session:
+                session = AsyncSession(
+                    connection,
+                    sync_session_class=_LentSession,
+                    join_transaction_mode="create_savepoint",
+                    expire_on_commit=False,
+                )
+                try:
                     yield session
+                    await session.commit()
+                finally:
+                    await session.run_sync(Session.close)
 
         async def execute(session: AsyncSession, sql: str, values: Values) -> Rows:
             return await session.run_sync(_execute, sql, values)
