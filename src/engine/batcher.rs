@@ -178,7 +178,7 @@ impl Batcher {
     }
 
     fn answer(&mut self, mut group: Group, step: Step, revision: store::Revision) {
-        self.shared.headroom().wrote(&step.writes, Instant::now());
+        self.shared.headroom().wrote(&step.writes, revision, Instant::now());
         self.cache.wrote(step.writes, revision);
         for call in group.calls.extract_if(.., |call| call.decision.is_decided()) {
             call.decision.answer(Some(revision));

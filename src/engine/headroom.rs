@@ -15,7 +15,7 @@ use crate::{
         Error, NamespaceId,
         keys::{self, Address},
     },
-    store::Write,
+    store::{Revision, Seen, Write},
 };
 
 const WORST_CASES: u64 = 256;
@@ -73,9 +73,10 @@ pub struct Measure {
 
 struct Expected {
     hold_end: Instant,
-    /// When it was decided, until the store has written the hold. A decision may rest on a wrong
-    /// guess, as the first one for every replay does.
-    unwritten_since: Option<Instant>,
+    decided: Instant,
+    /// `None` until the store has written the hold. A decision may rest on a wrong guess, as the
+    /// first one for every replay does.
+    written: Option<Revision>,
 }
 
 #[derive(Default)]
@@ -128,7 +129,7 @@ impl Headroom {
             Some(known) => known.hold_end = known.hold_end.max(now + hold),
             None => {
                 self.expected
-                    .insert(record, Expected { hold_end: now + hold, unwritten_since: Some(now) });
+                    .insert(record, Expected { hold_end: now + hold, decided: now, written: None });
                 self.change(record.family.namespace(), |usage| usage.holds += 1);
             }
         }
@@ -141,7 +142,7 @@ impl Headroom {
     }
 
     /// Learns from a step that was written.
-    pub fn wrote(&mut self, writes: &[Write], now: Instant) {
+    pub fn wrote(&mut self, writes: &[Write], revision: Revision, now: Instant) {
         if self.measure.is_none() {
             return;
         }
@@ -162,7 +163,7 @@ impl Headroom {
                 if lease.is_some() {
                     self.forget(record);
                 } else if let Some(expected) = self.expected.get_mut(&record) {
-                    expected.unwritten_since = None;
+                    expected.written = Some(revision);
                 }
             }
         }
@@ -173,7 +174,7 @@ impl Headroom {
         for write in writes {
             if let Write::Put { key, .. } = write
                 && let Ok(record) = Address::of_key(key)
-                && self.expected.get(&record).is_some_and(|it| it.unwritten_since.is_some())
+                && self.expected.get(&record).is_some_and(|it| it.written.is_none())
             {
                 self.forget(record);
             }
@@ -183,7 +184,7 @@ impl Headroom {
     /// Forgets the holds that have ended, and the large responses of long ago.
     pub fn age(&mut self, now: Instant) {
         let ended = self.expected.iter().filter(|(_, expected)| {
-            let has_failed = expected.unwritten_since.is_some_and(|since| now > since + PATIENCE);
+            let has_failed = expected.written.is_none() && now > expected.decided + PATIENCE;
             has_failed || now > expected.hold_end
         });
         for record in ended.map(|(record, _)| *record).collect::<Vec<_>>() {
@@ -210,8 +211,18 @@ impl Headroom {
         self.written
     }
 
-    pub fn expected(&self) -> Vec<Address> {
-        self.expected.keys().copied().collect()
+    /// Each record whose hold this replica has written, and the revision of that write.
+    pub fn written_holds(&self) -> Vec<(Address, Revision)> {
+        self.expected.iter().filter_map(|(record, it)| Some((*record, it.written?))).collect()
+    }
+
+    /// If another replica has written the record since `revision`, it has either ended the attempt
+    /// or extended the hold, and then counts that hold itself.
+    pub fn found(&mut self, record: Address, revision: Revision, seen: Seen) {
+        let is_latest = self.expected.get(&record).is_some_and(|it| it.written == Some(revision));
+        if is_latest && seen != Seen::At(revision) {
+            self.forget(record);
+        }
     }
 
     fn change(&mut self, namespace: NamespaceId, change: impl FnOnce(&mut Usage)) {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{headroom::Load, shared::Shared};
 use crate::{
     ledger::{keys, layout},
-    store::{self, Entry, MAX_STEP_WIDTH, Read, Step, StepResult, Write},
+    store::{self, Entry, MAX_STEP_WIDTH, Read, Seen, Step, StepResult, Write},
 };
 
 const MAX_REPLICAS: usize = 1024;
@@ -63,7 +63,7 @@ impl Loads {
         if began < self.next_check {
             return Ok(());
         }
-        let expected = shared.headroom().expected();
+        let expected = shared.headroom().written_holds();
         for records in expected.chunks(RECORDS_AT_ONCE) {
             let steps = records.chunks(MAX_STEP_WIDTH).map(|records| Step {
                 reads: records.iter().map(|record| Read::Key(record.key())).collect(),
@@ -75,10 +75,8 @@ impl Loads {
                 StepResult::Written(_) => unreachable!("a step without writes reads"),
             });
             let mut headroom = shared.headroom();
-            for (record, found) in records.iter().zip(found) {
-                if found.iter().any(|entry| entry.lease.is_some()) {
-                    headroom.forget(*record);
-                }
+            for (&(record, revision), found) in records.iter().zip(found) {
+                headroom.found(record, revision, Seen::of(found.first()));
             }
         }
         // If the holds are all real, checking them again and again must not keep the store busy.

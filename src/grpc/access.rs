@@ -1,39 +1,11 @@
-//! Who is calling, and what they may do.
+//! Finds out who is calling.
 
 use std::sync::{Arc, LazyLock};
 
 use http::{HeaderMap, header::AUTHORIZATION};
 use tokio::sync::watch;
 
-use super::{Clients, tls::Peer};
-use crate::ledger::NamespaceId;
-
-#[derive(Debug)]
-pub struct Caller {
-    pub(super) name: String,
-    /// `None` allows them all.
-    pub(super) namespaces: Option<Vec<NamespaceId>>,
-    pub(super) admin: bool,
-}
-
-impl Caller {
-    /// Where there is no clients file, whoever is let in may do everything.
-    pub(super) fn unrestricted(name: &str) -> Arc<Self> {
-        Arc::new(Self { name: name.to_owned(), namespaces: None, admin: true })
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn may_use(&self, namespace: NamespaceId) -> bool {
-        self.namespaces.as_ref().is_none_or(|allowed| allowed.contains(&namespace))
-    }
-
-    pub fn is_admin(&self) -> bool {
-        self.admin
-    }
-}
+use super::{caller::Caller, clients_file::Clients, tls::Peer};
 
 /// Who is let in.
 pub enum Access {

@@ -7,6 +7,7 @@ mod access;
 mod api;
 mod body;
 mod budgets;
+mod caller;
 mod clients_file;
 mod discovery;
 mod lists;
@@ -15,7 +16,8 @@ mod server;
 mod service;
 mod tls;
 
-pub use access::{Access, Caller};
+pub use access::Access;
+pub use caller::Caller;
 pub use clients_file::{ClientEntry, Clients};
 pub use server::{MAX_CONNECTIONS, Settings, serve};
 pub use tls::Tls;

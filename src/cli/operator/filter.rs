@@ -45,7 +45,7 @@ impl Filter {
 
     pub fn into_request(self, namespace: String) -> ListRecordsRequest {
         let (cause, release_reason) = match self.reason.as_deref() {
-            Some("lapsed" | "hold lapsed") => (AbandonCause::HoldLapsed, ""),
+            Some("lapsed" | "hold lapsed" | "hold_lapsed") => (AbandonCause::HoldLapsed, ""),
             Some("released") => (AbandonCause::Released, ""),
             Some(text) => (AbandonCause::Released, text.trim_start_matches("released: ")),
             None => (AbandonCause::Unspecified, ""),

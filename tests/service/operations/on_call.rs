@@ -49,6 +49,7 @@ async fn records_are_found_by_time_label_endpoint_and_reason() {
         (list().flag("--endpoint", "/shops/{shop}/refunds"), &["done", "slow"]),
         (list().flag("--endpoint", "post *"), &["crashed", "failed"]),
         (list().flag("--reason", "lapsed"), &["crashed"]),
+        (list().flag("--reason", "hold_lapsed"), &["crashed"]),
         (list().flag("--reason", "released"), &["failed", "slow"]),
         (list().flag("--reason", "503"), &["failed"]),
         (list().flag("--reason", "503").flag("--label", "shop=7"), &[]),

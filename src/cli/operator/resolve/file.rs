@@ -49,7 +49,8 @@ pub fn read(
     verdict: Option<&Verdict>,
 ) -> anyhow::Result<Vec<ResolveRequest>> {
     let (mut requests, mut lines_by_id) = (Vec::new(), HashMap::new());
-    for (line, number) in read_text(path)?.lines().map(str::trim).zip(1..) {
+    let text = read_text(path).map_err(|error| Refused::bad_arguments(format!("{error:#}")))?;
+    for (line, number) in text.lines().map(str::trim).zip(1..) {
         if line.is_empty() {
             continue;
         }
