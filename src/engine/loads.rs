@@ -66,7 +66,7 @@ impl Loads {
         let expected = shared.headroom().written_holds();
         for records in expected.chunks(RECORDS_AT_ONCE) {
             let steps = records.chunks(MAX_STEP_WIDTH).map(|records| Step {
-                reads: records.iter().map(|record| Read::Key(record.key())).collect(),
+                reads: records.iter().map(|(record, _)| Read::key_only(record.key())).collect(),
                 ..Step::default()
             });
             let results = shared.store.apply(&steps.collect::<Vec<_>>()).await?;
