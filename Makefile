@@ -52,7 +52,12 @@ test-newest-postgres:
 	micromamba create -y -q -p $(NEWEST_POSTGRES) -c conda-forge postgresql
 	SEMEL_TEST_POSTGRES=$(NEWEST_POSTGRES)/bin $(MAKE) test-postgres
 
-.PHONY: measure-faults fixtures
+.PHONY: test-upgrade measure-faults fixtures
+
+# RELEASE names the last release's program.
+test-upgrade:
+	@scripts/need protoc etcd faketime
+	SEMEL_TEST_RELEASE=$(RELEASE) $(SERVICE_TESTS) --ignored upgrade::
 
 measure-faults: release
 	@scripts/need etcd pg_config faketime

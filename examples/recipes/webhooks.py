@@ -13,7 +13,7 @@ from semel import AsyncClient
 from semel.asgi import SemelMiddleware
 
 # A delivery that the handler refuses frees its id, so a forged one cannot use up a real event's.
-FREE_STATUSES = "307,308,4xx"
+FREE_STATUSES = "3xx,4xx"
 
 
 def make_app(stripe_secret: str, standard_secret: str, handle: Callable[[str], None]) -> FastAPI:

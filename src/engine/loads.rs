@@ -15,8 +15,7 @@ use crate::{
 const MAX_REPLICAS: usize = 1024;
 /// How long a published load outlives its replica.
 const LOAD_SECONDS: u64 = 5;
-/// Records are read whole, because etcd 3.7 leaves the lease out of a keys-only read.
-const RECORDS_AT_ONCE: usize = 2 * MAX_STEP_WIDTH;
+const RECORDS_AT_ONCE: usize = 8 * MAX_STEP_WIDTH;
 
 pub struct Loads {
     key: Bytes,

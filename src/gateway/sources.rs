@@ -2,10 +2,19 @@
 
 use std::{borrow::Cow, net::IpAddr, str::FromStr};
 
-use http::{HeaderMap, HeaderName, header::COOKIE};
+use http::{
+    HeaderMap, HeaderName,
+    header::{CONTENT_TYPE, COOKIE},
+};
 use sha2::{Digest, Sha256};
 
-use super::{address, error::GatewayError, headers, json::Pointer, query};
+use super::{
+    address,
+    error::GatewayError,
+    headers,
+    json::{self, Pointer},
+    query,
+};
 
 /// The longest scope or attribute that the ledger takes.
 const MAX_VALUE_BYTES: usize = 512;
@@ -75,13 +84,30 @@ impl Source {
             Self::Header(name) => headers::single(facts.headers, name)?.map(Cow::from),
             Self::Cookie(name) => cookie(facts.headers, name)?.map(Cow::from),
             Self::Query(name) => parameter(facts.query, name)?.map(Cow::from),
-            Self::Json(pointer) => pointer.text(facts.body)?.map(owned),
-            Self::Length(pointer) => pointer.length(facts.body)?.map(owned),
+            Self::Json(pointer) => pointer.text(only_json(facts)?)?.map(owned),
+            Self::Length(pointer) => pointer.length(only_json(facts)?)?.map(owned),
             Self::Auth(name) => headers::single(facts.auth_reply, name)?.map(Cow::from),
             Self::Address => Some(owned(address::subject(facts.address))),
             Self::Const(text) => Some(text.as_bytes().into()),
         })
     }
+}
+
+/// Refuses JSON in which a parser that obeys the Content-Type could find other values. As a form,
+/// `{"amount":1,"note":"&amount=999&"}` has an amount of 999. In UTF-7, `+AGE-mount` is `amount`,
+/// and parsers ignore any punctuation in that charset's name.
+fn only_json<'a>(facts: &Facts<'a>) -> Result<&'a [u8], GatewayError> {
+    let letters: String = (facts.headers.get_all(CONTENT_TYPE).into_iter())
+        .flat_map(|line| line.as_bytes())
+        .filter(|byte| byte.is_ascii_alphanumeric())
+        .map(|byte| char::from(byte.to_ascii_lowercase()))
+        .collect();
+    let is_form = letters.contains("xwwwformurlencoded") && facts.body.contains(&b'&');
+    if (is_form || letters.contains("utf7")) && json::may_have_members(facts.body) == Some(true) {
+        let message = "Send a JSON body as application/json, in UTF-8.";
+        return Err(GatewayError::ambiguous(message.into()));
+    }
+    Ok(facts.body)
 }
 
 fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a [u8]>, GatewayError> {

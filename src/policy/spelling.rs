@@ -7,7 +7,7 @@
 use percent_encoding::percent_decode_str;
 
 /// Each step rewrites a folded path as some servers do, or returns `None` if it would not change.
-const STEPS: [fn(&str) -> Option<String>; 5] = [
+const STEPS: [fn(&str) -> Option<String>; 6] = [
     without_parameters,
     // Starlette and Django decode the whole path before they split it.
     |path| path.contains("%2f").then(|| path.replace("%2f", "/")),
@@ -16,6 +16,8 @@ const STEPS: [fn(&str) -> Option<String>; 5] = [
     // Tomcat and Go drop empty segments before they resolve `..`, and Kestrel does not.
     |path| without_dot_segments(&tidy(path)),
     without_dot_segments,
+    // A Python pattern that ends in `$` allows a last line break.
+    |path| path.strip_suffix('\n').map(str::to_owned),
 ];
 
 /// The suffixes that only choose a response's format. Any other may be part of a name, as in
@@ -31,7 +33,19 @@ pub(super) fn canonical(path: &str) -> String {
     {
         path.truncate(stem.len());
     }
+    if path.contains("/0") || path.contains("/+") {
+        path = path.split('/').map(plain_number).collect::<Vec<_>>().join("/");
+    }
     path
+}
+
+/// A handler whose parameter is an integer gets 7 for `007` and for `+7`.
+fn plain_number(segment: &str) -> &str {
+    let digits = segment.strip_prefix('+').unwrap_or(segment);
+    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return segment;
+    }
+    Some(digits.trim_start_matches('0')).filter(|rest| !rest.is_empty()).unwrap_or("0")
 }
 
 /// Every way in which a server may split this path into segments. Most paths have only one.
@@ -45,12 +59,9 @@ pub(super) fn readings(path: &str) -> Vec<String> {
 }
 
 /// Splits off what may follow a route's own text. Rails and Django REST framework allow any
-/// `.format` there, and a Python pattern that ends in `$` allows a line break.
+/// `.format` there.
 pub(super) fn split_suffix(path: &str) -> Option<(&str, &str)> {
-    let (stem, suffix) = match path.strip_suffix('\n') {
-        Some(stem) => (stem, ""),
-        None => path.rsplit_once('.')?,
-    };
+    let (stem, suffix) = path.rsplit_once('.')?;
     (!suffix.contains('/') && !stem.ends_with('/')).then_some((stem, suffix))
 }
 

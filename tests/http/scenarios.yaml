@@ -162,6 +162,17 @@
     - {send: POST /transfers, key: b, body: '{"items":[[1,2],{"a":"]"}]}', gets: 201}
   runs: 2
 
+- name: JSON that its Content-Type reads otherwise does not pass a ceiling
+  namespace: bank
+  options: *amounts
+  each: [application/x-www-form-urlencoded, application/json; charset=UTF-7]
+  steps:
+    - send: POST /transfers
+      headers: {Content-Type: $it}
+      body: '{"amount":1,"+AGE-mount":999,"a":"&amount=999&"}'
+      gets: 400 ambiguous_request
+  runs: 0
+
 - name: A limit counts work with and without a key, and no replay
   namespace: limited
   steps:

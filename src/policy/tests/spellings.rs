@@ -15,6 +15,8 @@ fn a_rule_covers_every_spelling_that_reaches_its_handler() {
         ("POST /payouts", "POST /p%41youts"),
         ("POST /payouts", "POST /payouts#x"),
         ("POST /payouts", "POST /payouts%0A"),
+        ("POST /payouts/", "POST /payouts/%0A"),
+        ("POST /payouts.json", "POST /payouts.json%0A"),
         ("POST /payouts", "POST HTTP://api.example/payouts"),
         ("POST /payouts", "POST /payouts.anything/"),
         ("POST /payouts.json", "POST /payouts.xml"),
@@ -71,4 +73,11 @@ fn an_exception_covers_only_its_own_spelling() {
     for request in ["GET /health/", "GET /Health", "HEAD /health", "GET /public/../payouts"] {
         assert!(is_limited(settings, request), "{request}");
     }
+}
+
+#[test]
+fn a_whole_number_has_one_spelling_for_keys() {
+    let paths = ["/a/007/b", "/a/+7.json", "/a/00", "/a/70", "/a/07x", "/a/+"];
+    let expected = ["/a/7/b", "/a/7", "/a/0", "/a/70", "/a/07x", "/a/+"];
+    assert_eq!(paths.map(crate::policy::spelling::canonical), expected);
 }
