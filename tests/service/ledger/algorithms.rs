@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_sliding_window_does_not_start_afresh_at_a_boundary,
     a_fixed_window_ends_on_a_utc_boundary,
     steady_calls_do_not_stop_a_buckets_refill,

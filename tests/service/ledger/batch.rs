@@ -5,7 +5,7 @@ use batch_response::item::Result as Answer;
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     items_are_answered_in_order_and_fail_alone,
     a_second_reserve_of_one_key_never_acquires,
     a_second_reserve_is_answered_when_the_first_is_refused,

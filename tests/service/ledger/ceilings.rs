@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(a_ceiling_compares_exact_decimals, the_lowest_ceiling_that_applies_refuses);
+on_every_store!(a_ceiling_compares_exact_decimals, the_lowest_ceiling_that_applies_refuses);
 
 const POLICY: &str = r#"
     [namespace.default.ceiling.any]

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     claims_are_taken_with_the_key_or_not_at_all,
     the_ledger_names_a_resource_that_has_no_id,
     freeing_a_key_gives_back_only_what_it_alone_took,

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_response_replays_exactly_as_committed,
     an_unset_response_replays_as_an_empty_one,
     the_first_committed_response_stands,

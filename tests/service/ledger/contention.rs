@@ -6,7 +6,7 @@ use etcd_client::{Client, GetOptions};
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     one_of_200_concurrent_reserves_acquires,
     one_of_many_concurrent_takeovers_acquires,
     concurrent_calls_get_exactly_a_limit_and_a_quota,

@@ -4,7 +4,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 
 use super::{serving::health, vocabulary::*};
 
-on_both_stores!(everything_acknowledged_survives_a_crash, a_crash_never_reruns_work_silently);
+on_every_store!(everything_acknowledged_survives_a_crash, a_crash_never_reruns_work_silently);
 
 async fn crash_and_restart(semel: &mut Cluster, store: Store) {
     semel.replicas[0].process.kill();

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     json_is_compared_by_content,
     forms_and_queries_are_compared_by_their_fields,
     uploads_are_compared_without_their_boundary,

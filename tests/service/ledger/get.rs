@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_record_shows_its_attempt_and_then_its_response,
     a_record_is_found_by_its_id,
     the_endpoint_may_be_left_out_while_there_is_only_one,

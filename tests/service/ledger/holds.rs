@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_hold_lasts_as_long_as_asked_and_little_longer,
     extend_renews_a_hold_but_never_shortens_it,
     a_checkpoint_only_moves_forward_and_passes_to_the_next_attempt,

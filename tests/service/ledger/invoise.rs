@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{overrides::spread, vocabulary::*};
 
-on_both_stores!(
+on_every_store!(
     a_credential_has_1200_requests_a_minute_and_120_are_writes,
     writes_need_a_key_and_json_except_to_sign_in,
     a_key_names_one_request_under_shops_and_projects,

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(a_key_id_outlives_its_record_and_its_ledger);
+on_every_store!(a_key_id_outlives_its_record_and_its_ledger);
 
 /// What a caller concludes from a receipt, by the rule in the API's reference.
 fn verdict(receipt: &Reservation, ours: &Reservation) -> Outcome {

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_key_must_be_present_printable_and_of_the_right_length,
     a_policy_can_require_json,
     records_are_apart_by_namespace_scope_key_and_endpoint,

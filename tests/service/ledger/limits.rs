@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     admit_and_reserve_share_a_count_and_report_it,
     a_call_that_one_limit_refuses_spends_no_other,
     the_limit_with_the_longest_wait_is_named,

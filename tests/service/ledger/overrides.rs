@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     an_override_changes_one_subjects_limit_on_every_replica,
     an_override_changes_one_subjects_quota,
     an_override_must_name_a_rule_and_its_subject,

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_used_key_does_not_run_again_on_a_respelled_path,
     records_made_under_exact_paths_stay_in_force,
     a_new_alias_never_gives_a_key_two_holders,

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_malformed_call_is_an_error_even_for_a_known_key,
     a_spent_limit_on_all_requests_refuses_all_but_a_call_sent_again,
     an_exempt_request_meets_only_ceilings_and_limits,

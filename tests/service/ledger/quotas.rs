@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_quota_counts_each_resource_of_a_subject_once,
     an_update_is_all_or_nothing,
     force_passes_the_quota_and_then_only_new_resources_are_refused,

@@ -6,7 +6,7 @@ use tokio::process::Command;
 
 use super::vocabulary::*;
 
-on_both_stores!(the_grpcurl_session_prints_what_the_readme_shows);
+on_every_store!(the_grpcurl_session_prints_what_the_readme_shows);
 
 const END_OF_STEP: &str = "--- end of step ---";
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     an_envelope_holds_the_code_and_the_message,
     a_problem_document_follows_rfc_9457,
     a_policy_words_each_refusal,

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_first_attempt_without_effect_frees_the_key_for_any_request,
     any_other_release_abandons_the_attempt,
     a_released_attempt_cannot_commit_or_extend,

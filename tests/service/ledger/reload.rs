@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_new_max_keeps_the_counts,
     a_new_window_starts_from_zero_and_says_so,
     a_bad_file_is_logged_and_the_old_policy_stays,

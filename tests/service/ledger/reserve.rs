@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_key_is_acquired_then_in_progress_then_replayed,
     a_malformed_call_is_an_error_and_stores_nothing,
     a_call_sent_again_gets_its_own_reservation_back,

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_record_is_kept_for_its_retention_and_its_claims_for_longer,
     a_replica_that_saw_an_expired_record_answers_from_the_new_one,
 );

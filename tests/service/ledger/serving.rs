@@ -8,7 +8,7 @@ use tonic_health::pb::{
 
 use super::vocabulary::*;
 
-on_both_stores!(a_ready_replica_says_so_over_grpc_and_http, sigterm_finishes_the_calls_in_flight);
+on_every_store!(a_ready_replica_says_so_over_grpc_and_http, sigterm_finishes_the_calls_in_flight);
 
 pub async fn health(semel: &Replica, service: &str) -> ServingStatus {
     let call = HealthCheckRequest { service: service.into() };

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     each_field_of_reserve_has_a_limit,
     other_calls_have_the_same_limits,
     a_checkpoint_has_at_most_64_kib,

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::vocabulary::*;
 
-on_both_stores!(start_up_says_where_it_listens_and_what_to_try);
+on_every_store!(start_up_says_where_it_listens_and_what_to_try);
 
 /// All that a command printed, once it has exited with this code.
 async fn exits_with(code: i32, launch: &Launch) -> String {

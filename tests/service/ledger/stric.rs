@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     a_key_has_8_to_64_characters,
     a_retry_replays_and_another_body_conflicts,
     a_key_belongs_to_one_api_key_and_one_endpoint,

@@ -10,7 +10,7 @@ pub use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
 pub use super::calls::{change_policy, learns_namespace};
-pub(crate) use crate::support::on_both_stores;
+pub(crate) use crate::support::on_every_store;
 pub use crate::support::{
     BuildReserve, Cluster, Etcd, Launch, PATIENCE, Replica, Store, admit, claim, eventually, pairs,
     patiently, reason, request, response, seconds,

@@ -2,7 +2,7 @@
 
 use super::vocabulary::*;
 
-on_both_stores!(
+on_every_store!(
     waiting_duplicates_get_the_committed_response,
     a_wait_that_runs_out_is_in_progress,
     one_waiter_acquires_a_freed_key,

@@ -5,13 +5,13 @@ use tonic::Status;
 
 use super::fixtures::{abandon, log};
 use crate::support::{
-    BuildReserve, Cluster, Replica, Store, claim, noise, on_both_stores, patiently, reason,
+    BuildReserve, Cluster, Replica, Store, claim, noise, on_every_store, patiently, reason,
     request, response,
 };
 
 const POLICY: &str = "[namespace.default.quota.seats]\nmax = 1\n[namespace.other]\n";
 
-on_both_stores!(
+on_every_store!(
     records_are_listed_in_pages_and_by_filter,
     each_verdict_settles_a_record_and_fences_its_attempt,
     resolve_changes_only_the_abandoned_attempt_that_it_names,

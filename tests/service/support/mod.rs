@@ -18,7 +18,7 @@ pub use waiting::{PATIENCE, eventually};
 
 /// Gives each `async fn behaviour(store: Store)` the tests `behaviour::etcd`,
 /// `behaviour::postgres` and `behaviour::embedded`.
-macro_rules! on_both_stores {
+macro_rules! on_every_store {
     ($($behaviour:ident),+ $(,)?) => {$(
         mod $behaviour {
             #[tokio::test]
@@ -38,4 +38,4 @@ macro_rules! on_both_stores {
         }
     )+};
 }
-pub(crate) use on_both_stores;
+pub(crate) use on_every_store;

@@ -23,7 +23,7 @@ pub const WRITTEN: &str = "@2026-01-01 12:00:00";
 pub const OPENED: &str = "@2026-01-01 12:10:00";
 const ENCRYPTION_KEY: [u8; 32] = [7; 32];
 
-on_both_stores!(what_each_version_wrote_still_reads);
+on_every_store!(what_each_version_wrote_still_reads);
 
 async fn what_each_version_wrote_still_reads(store: Store) {
     let folders = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());

@@ -15,7 +15,7 @@ use crate::{
     support::noise,
 };
 
-on_both_stores!(
+on_every_store!(
     a_served_ledger_moves_whole,
     an_export_under_load_is_one_instant,
     a_bad_file_or_a_store_in_use_is_refused_untouched,
