@@ -6,7 +6,7 @@ use anyhow::ensure;
 
 /// Any clock can be moved on by this much without overflowing.
 const LONGEST: Duration = Duration::from_hours(24 * 3650);
-/// humantime panics on a sum of exactly 2^64 seconds, which takes a longer number than this.
+/// humantime panics on a sum of exactly 2^64 seconds. Numbers this short cannot reach that sum.
 const MAX_DIGITS: usize = 10;
 const MAX_BYTES: usize = 64;
 

@@ -143,7 +143,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     args.check()?;
     let telemetry = telemetry::init("semel-gateway")?;
     let shutdown = shutdown_signal()?;
-    // Each client's connection may need another to the API.
+    // Each client's connection may need a second connection, to the API.
     raise_open_files_limit(MAX_CONNECTIONS, 2);
 
     let mut ledger = Client::from_channels(args.connection.channels()?)?;
@@ -154,7 +154,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let gateway = Gateway::new(args.into_settings(), ledger)?;
     let listener = listen("HTTP", address).await?;
 
-    // Ready whatever the ledger's state: taking every pod out of service would help nobody.
+    // The gateway is ready even while the ledger is down, because taking every pod out of service
+    // would help nobody.
     let (ready, readiness) = watch::channel(true);
     telemetry.serve_ops(listen("ops", ops_address).await?, readiness);
     let stop = async {

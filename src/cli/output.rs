@@ -1,4 +1,5 @@
-//! Writes to a terminal or a script. What callers stored is shown, never obeyed.
+//! Writes to a terminal or a script. Text that callers stored is escaped, so that a terminal never
+//! obeys it.
 
 use std::{
     fmt::Write as _,
@@ -21,7 +22,7 @@ impl Format {
     }
 }
 
-/// A reader that has seen enough, as `head` has, is no failure.
+/// Writes to standard output. It is no error if the reader has closed the pipe, as `head` does.
 pub fn print(output: &[u8]) -> io::Result<()> {
     print_if_read(output).map(drop)
 }
@@ -87,7 +88,8 @@ pub fn escaped(text: &str) -> String {
     safe
 }
 
-/// JSON itself escapes only some of what a terminal obeys.
+/// JSON with every control character escaped. JSON's own rules escape only some of the characters
+/// that a terminal obeys.
 pub fn json_text(json: &Value) -> String {
     let mut line = String::new();
     for character in json.to_string().chars() {
@@ -100,7 +102,7 @@ pub fn json_text(json: &Value) -> String {
     line
 }
 
-/// Counts the characters that reorder the text around them, too.
+/// The characters that reorder the text around them count as control characters too.
 fn is_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

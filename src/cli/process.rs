@@ -35,7 +35,8 @@ pub fn raise_open_files_limit(connections: usize, files_for_each: usize) {
     }
 }
 
-/// Resolves on SIGTERM or SIGINT. Both are caught from this call on, so make it before listening.
+/// Resolves on SIGTERM or SIGINT. The signals are caught from the moment that this function is
+/// called, so call it before listening.
 pub fn shutdown_signal() -> io::Result<impl Future<Output = ()> + Send + 'static> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

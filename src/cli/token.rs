@@ -39,7 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let token = entry.make_token();
     format.print(json!({"token": token, "entry": entry.to_toml()}), entry.to_toml())?;
     if !format.json {
-        // Apart from the entry, so that it stays out of the file.
+        // The token goes to standard error, so that it stays out of the clients file.
         eprintln!("Give this token to the client. It is not kept anywhere:\n{token}");
     }
     Ok(())

@@ -44,7 +44,7 @@ enum Sent {
 type Decided = Result<ItemResult<Box<((Reserved, Option<Room>), Option<Revision>)>>, Error>;
 
 impl Engine {
-    /// Items that have already failed keep their places.
+    /// Returns a result for each item, in order. An item that is already an error keeps its place.
     pub async fn batch(
         &self,
         items: Vec<Result<(Option<NamespaceId>, Item), Error>>,
@@ -137,8 +137,8 @@ impl Engine {
     }
 }
 
-/// A Reserve whose answer takes room if it is large, as it is when it carries a checkpoint. So the
-/// answers of one batch never take much more memory than its reply can carry.
+/// A Reserve that takes room from `answers` if its answer is large, as an answer with a checkpoint
+/// can be. The answers of one batch thus never take much more memory than the reply can carry.
 struct Bounded {
     attempt: Try,
     answers: Budget,

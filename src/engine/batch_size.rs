@@ -1,4 +1,5 @@
-//! How many bytes a batch may send. It is lowered when the store refuses one, and then grows back.
+//! How many bytes a batch may send. The bound is lowered when the store refuses a batch as too
+//! large, and then grows back.
 
 use std::time::Duration;
 
@@ -7,7 +8,8 @@ use tokio::time::Instant;
 /// Under etcd's default of 1.5 MiB for a request.
 const MAX_BYTES: usize = 1280 << 10;
 const MIN_BYTES: usize = 1 << 10;
-/// A store whose limit is still lower refuses about one batch in this time.
+/// A lowered bound doubles this often. If the store's limit is still low, the store therefore
+/// refuses about one batch in this time.
 const TIME_TO_DOUBLE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]

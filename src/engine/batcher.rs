@@ -27,11 +27,12 @@ use crate::{
     store::{self, Entry, MAX_STEPS, Step, StepResult},
 };
 
-/// While one batch is being made durable, the next is on its way.
+/// While the store makes one batch durable, the next batch is already on its way.
 const MAX_FLIGHTS: usize = 2;
 /// The rest of a batch's steps are for turns.
 const MAX_GROUPS: usize = MAX_STEPS - 16;
-/// The most that a batch's reads can find. It is enough for a Reserve in each of its groups.
+/// The most bytes that a batch's reads may find. This allows a Reserve in each of the batch's
+/// groups.
 const MAX_READ_BYTES: usize = 56 << 20;
 
 pub struct Batcher {
@@ -46,7 +47,7 @@ pub struct Batcher {
     size: BatchSize,
 }
 
-/// `steps` starts with one for each group. Any after those are about turns.
+/// `steps` starts with one step for each group. Any further steps are about turns.
 struct Batch {
     groups: Vec<Group>,
     steps: Vec<Step>,
@@ -213,7 +214,8 @@ impl Batcher {
         }
     }
 
-    /// Halves batches until they pass, so that only a call too large by itself fails.
+    /// Halves the size of batches until the store accepts them. A call fails only if it is too
+    /// large by itself.
     fn shrink(&mut self, batch: &mut Batch, in_doubt: bool) {
         match &mut batch.groups[..] {
             [Group { calls, .. }] if calls.len() == 1 => {

@@ -14,7 +14,7 @@ const MIB: usize = 1 << 20;
 
 /// What any call is reckoned to cost, with its answer.
 pub const ITEM_BYTES: usize = 4 << 10;
-/// The same for a call that came alone, and so has a task and a stream of its own.
+/// What a call costs if it is not part of a Batch, and so has a task and a stream of its own.
 pub const CALL_BYTES: usize = ITEM_BYTES + (8 << 10);
 
 /// What a call takes room for. Each purpose has a budget of its own.
@@ -35,7 +35,8 @@ pub struct Budgets {
     pub replays: Budget,
     /// Pages of listings on their way out of the store.
     pub listings: Budget,
-    /// What groups have read, until they are sent again or end.
+    /// The snapshots that groups have read. A group keeps its snapshot until it is sent again or
+    /// ends.
     pub snapshots: Budget,
 }
 

@@ -1,4 +1,5 @@
-//! What keys last held. Only a guess, which a step's guards confirm.
+//! Remembers what each key last held. A cached value is only a guess, which a step's guards
+//! confirm.
 
 use std::mem;
 
@@ -14,7 +15,7 @@ const GENERATION_BYTES: usize = 8 << 20;
 /// The map's slot and the allocations behind one entry.
 const ENTRY_OVERHEAD: usize = 256;
 
-/// Two generations: when the young one is full, the old one is dropped.
+/// The cache has two generations. When the young generation is full, it replaces the old one.
 #[derive(Default)]
 pub struct Cache {
     young: HashMap<Bytes, Entry>,
@@ -50,7 +51,7 @@ impl Cache {
 
     fn insert(&mut self, entry: Entry) {
         self.remove(&entry.key);
-        // Of the keys on a lease, only counters are written again.
+        // Of the keys on a lease, only counters are written again, so the others are not cached.
         if entry.lease.is_some() && !keys::is_counter(&entry.key) {
             return;
         }

@@ -39,7 +39,7 @@ pub struct Call {
     pub deadline: Instant,
     /// An earlier write for this call may have applied, or may apply later.
     pub in_doubt: bool,
-    /// Its answer rests on writes of its own in the step being sent.
+    /// The call's answer rests on its own writes in the step that is being sent.
     pub writes: bool,
     pub span: Span,
     pub decision: Box<dyn AnyDecision>,

@@ -20,7 +20,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// When a request to the store that starts now is given up.
+    /// The time at which to give up a request to the store that starts now.
     pub(super) fn store_deadline(&self) -> Instant {
         let own = Instant::now() + PATIENCE;
         self.deadline.map_or(own, |callers| callers.min(own))

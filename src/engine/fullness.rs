@@ -15,7 +15,8 @@ use crate::{
 };
 
 const PERIOD: Duration = Duration::from_millis(500);
-/// Longer than a failover, which would otherwise make every replica unready at once.
+/// How long the store may be silent before the replica is unready. This outlasts a failover, which
+/// would otherwise make every replica unready at once.
 const GRACE: Duration = Duration::from_secs(3);
 /// Refusals that are closer together than this are logged once.
 const QUIET: Duration = Duration::from_secs(60);
@@ -25,7 +26,7 @@ pub async fn watch(shared: Arc<Shared>, full_at: f64) {
     let mut has_warned = false;
     let mut gauge = Gauge { full_at, loads: Loads::new(), last_refusal: None };
     loop {
-        // A read needs the store's quorum, which asking for its size does not.
+        // The probe is a read, because a store can report its size even without a quorum.
         match shared.store.read(Read::Key(keys::TICKS)).await {
             Ok(_) => {
                 last_answer = Some(Instant::now());
@@ -51,14 +52,14 @@ pub async fn watch(shared: Arc<Shared>, full_at: f64) {
 struct Gauge {
     full_at: f64,
     loads: Loads,
-    /// When a key was last refused for the sake of granted work.
+    /// When a new key was last refused to keep space for the Commits of granted work.
     last_refusal: Option<Instant>,
 }
 
 impl Gauge {
     async fn measure(&mut self, shared: &Shared) -> Result<(), store::Error> {
-        // A Commit moves bytes from a load into the store. Reading the loads first counts such
-        // bytes twice, where the other order would miss them.
+        // A Commit moves bytes from a replica's load into the store. Reading the loads before the
+        // store's size may count such bytes twice, but the other order could miss them.
         let others = self.loads.of_others(shared).await?;
         let (own, written) = {
             let mut headroom = shared.headroom();

@@ -38,19 +38,20 @@ pub struct Conditions<'a> {
     pub exhausted: bool,
 }
 
-/// How one call stands once it has been decided against the draft.
+/// Where one call stands once it has been decided against the draft.
 enum Standing {
-    /// It writes nothing, and all that it read came from the snapshot.
+    /// The call writes nothing, and all that it read came from the snapshot.
     Settled,
-    /// It must write, and the store is out of space.
+    /// The call must write, and the store is out of space.
     StoreFull,
-    /// It also touches these roots, so it must queue again for them.
+    /// The call also touches these roots, so it must queue again for them.
     NeedsRoots(Vec<Bytes>),
-    /// It stays in the group.
+    /// The call stays in the group.
     Needs(Need),
 }
 
-/// What a call needs next. A group does what the most pressing of its calls needs, which is last.
+/// What a call needs next, with the most pressing need last. A group serves the most pressing need
+/// among its calls.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Need {
     /// A lease that has been asked for. The step has nothing to do for this call.
@@ -98,7 +99,8 @@ impl Group {
                     self.calls.extend([call].into_iter().chain(calls));
                     return None;
                 }
-                // The step is full. The rest leave, so that its write answers none of them.
+                // The step is full. The remaining calls leave the group, so that they are not
+                // answered when the step is written.
                 Standing::Needs(_) => {
                     leavers.extend([call].into_iter().chain(calls));
                     break;
@@ -110,7 +112,8 @@ impl Group {
         match group_need {
             Need::Lease => return None,
             Need::Step => {}
-            // A step that writes may not read. With no writes, all the calls are decided again.
+            // A step that is written returns no reads, so the writes are dropped. All the calls are
+            // decided again after the read.
             Need::Read => step.writes.clear(),
         }
         Some(step)
@@ -123,7 +126,7 @@ impl Group {
         (self.snapshot, self.snapshot_room) = (snapshot, Some(budget.count(bytes)));
     }
 
-    /// Is always safe: the next plan guesses or reads again.
+    /// Drops the snapshot. This is always safe, because the next plan guesses or reads again.
     pub fn forget(&mut self) {
         (self.snapshot, self.snapshot_room) = Default::default();
     }
@@ -150,7 +153,8 @@ fn decide(call: &mut Call, draft: &mut Draft, conditions: &Conditions) -> Standi
         Ok(()) | Err(Stop::Again) => Standing::Needs(Need::Step),
         Err(Stop::Roots(more)) => Standing::NeedsRoots(more),
         Err(Stop::Unread) => Standing::Needs(Need::Read),
-        // The wish for a lease rests on a guess. The read may find a replay, which needs none.
+        // The call wants a lease only because of a guess. A read may find a replay, which needs no
+        // lease.
         Err(Stop::NoLease) if !is_confirmed => Standing::Needs(Need::Read),
         Err(Stop::NoLease) if exhausted => Standing::StoreFull,
         Err(Stop::NoLease) => Standing::Needs(Need::Lease),
@@ -158,14 +162,14 @@ fn decide(call: &mut Call, draft: &mut Draft, conditions: &Conditions) -> Standi
     }
 }
 
-/// What is left of a batch.
+/// The space that is left in a batch.
 #[derive(Clone, Copy)]
 pub struct Space {
-    /// Of the request.
+    /// The bytes left in the request.
     pub bytes: usize,
-    /// Of the reply, if every read finds the largest values that it can.
+    /// The bytes left in the reply, if every read finds the largest values that it can.
     pub read_bytes: usize,
-    /// The first call of a batch goes whatever its size.
+    /// The batch has no step yet. Its first call is sent whatever its size.
     pub is_empty: bool,
 }
 
@@ -183,7 +187,7 @@ impl Space {
 
     fn fits(self, draft: &Draft, is_first_of_group: bool) -> bool {
         let (kept, staged) = (draft.kept(), draft.staged());
-        // One write is left for ending a turn.
+        // Room for one write is kept, for ending a turn.
         let is_narrow = kept.guards.len() + staged.guards.len() <= MAX_STEP_WIDTH
             && kept.reads.len() + staged.reads.len() <= MAX_STEP_WIDTH
             && kept.writes.len() + staged.writes.len() < MAX_STEP_WIDTH;

@@ -1,8 +1,8 @@
 //! Counts the space in the store that granted work may need for its Commits.
 //!
-//! A response's size is unknown until its Commit. To count every hold at `max_response_bytes` would
-//! refuse ordinary bursts on an empty store, so only [`WORST_CASES`] holds are counted so. Each of
-//! the others counts as the largest response that its namespace has committed lately.
+//! A response's size is unknown until its Commit. Counting every hold at `max_response_bytes` would
+//! refuse ordinary bursts on an empty store, so only [`WORST_CASES`] holds are counted at that
+//! size. Each other hold counts as the largest response that its namespace has committed lately.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::{
 };
 
 const WORST_CASES: u64 = 256;
-/// What a hold counts for at least, which covers its record too.
+/// The least that a hold counts for. This covers the hold's record too.
 const LEAST_BYTES: u64 = 16 << 10;
 /// How long a large response is remembered.
 const LATELY: Duration = Duration::from_mins(10);
@@ -39,7 +39,7 @@ impl Load {
         }
     }
 
-    /// With the worst cases, where a response may have `max_bytes`.
+    /// The bytes needed if up to [`WORST_CASES`] of the holds also commit responses of `max_bytes`.
     pub fn need(self, max_bytes: u64) -> u64 {
         self.bytes.saturating_add(self.holds.min(WORST_CASES) * max_bytes)
     }
@@ -53,7 +53,7 @@ pub struct Headroom {
     expected: HashMap<Address, Expected>,
     namespaces: HashMap<NamespaceId, Usage>,
     own: Load,
-    /// All that this replica has written, which a measure of the store may not include yet.
+    /// The bytes that this replica has ever written. The last measure may not include the latest.
     written: u64,
     /// A key was refused since the last measure.
     refused: bool,
@@ -67,15 +67,15 @@ pub struct Measure {
     pub others: Load,
     /// [`Headroom::written`] before the store was asked.
     pub written: u64,
-    /// This replica's load then.
+    /// This replica's load before the store was asked.
     pub own: Load,
 }
 
 struct Expected {
     hold_end: Instant,
     decided: Instant,
-    /// `None` until the store has written the hold. A decision may rest on a wrong guess, as the
-    /// first one for every replay does.
+    /// `None` until the store has written the hold. It may never do so, because a decision can rest
+    /// on a wrong guess: every replay is first decided as if its key were new.
     written: Option<Revision>,
 }
 
@@ -152,7 +152,8 @@ impl Headroom {
             self.written += key.len() as u64 + bytes;
             if let Some(namespace) = keys::namespace_of_response(key) {
                 self.change(namespace, |usage| {
-                    // A response that is nearly as large keeps the memory of the largest fresh.
+                    // The largest response is remembered for longer when another is at least half
+                    // its size.
                     let largest = usage.largest.map_or(0, |(largest, _)| largest);
                     if bytes >= largest / 2 {
                         usage.largest = Some((bytes.max(largest), now));
@@ -197,7 +198,7 @@ impl Headroom {
         self.own = self.namespaces.values().map(Usage::load).fold(Load::default(), Load::plus);
     }
 
-    /// Returns whether a key was refused under the measure before.
+    /// Takes a new measure. Returns whether a key was refused since the previous measure.
     pub fn measured(&mut self, measure: Option<Measure>) -> bool {
         self.measure = measure;
         std::mem::take(&mut self.refused)
@@ -216,8 +217,9 @@ impl Headroom {
         self.expected.iter().filter_map(|(record, it)| Some((*record, it.written?))).collect()
     }
 
-    /// If another replica has written the record since `revision`, it has either ended the attempt
-    /// or extended the hold, and then counts that hold itself.
+    /// Stops expecting a record's Commit if the record has changed since `revision`. The replica
+    /// that changed it has either ended the attempt, or extended the hold and now counts that hold
+    /// itself.
     pub fn found(&mut self, record: Address, revision: Revision, seen: Seen) {
         let is_latest = self.expected.get(&record).is_some_and(|it| it.written == Some(revision));
         if is_latest && seen != Seen::At(revision) {

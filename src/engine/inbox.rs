@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 
 use super::call::Call;
 
-/// It needs no bound of its own, because each call holds room in a budget.
+/// The inbox needs no bound of its own, because each call holds room in a budget.
 #[derive(Default)]
 pub struct Inbox {
     calls: Mutex<Vec<Call>>,

@@ -1,8 +1,8 @@
 //! Shared leases, granted ahead of need and never renewed.
 //!
-//! A lease lasts at least its time to live, counted from when its grant was sent. It is given to
-//! any hold or record that must last until a little before then. Only the monotonic clock is used,
-//! so a wrong time of day cannot end anything early.
+//! A lease lasts at least its time to live, counted from when its grant was sent. Any hold or
+//! record that may end shortly before the lease does can share it. Only the monotonic clock is
+//! used, so a wrong time of day cannot end anything early.
 
 use std::{sync::Arc, time::Duration};
 
@@ -45,7 +45,7 @@ struct Lease {
     /// The lease's id and the revision of its own key, once that key is written.
     granted: Option<Marker>,
     end: Instant,
-    /// When it stops covering the length that it was granted for.
+    /// After this time, less of the lease is left than the length that it was granted for.
     shared_until: Instant,
     keys_left: usize,
 }
@@ -94,7 +94,8 @@ impl Leases {
         lease.granted.map(|marker| marker.lease)
     }
 
-    /// Waits for the next grant to end, well or badly; `None` at once if there is none.
+    /// Waits for the next grant to succeed or fail. Returns `None` at once if no grant is under
+    /// way.
     pub async fn next_grant(&mut self) -> Option<()> {
         let Grant { number, took, result } = self.grants.next().await?;
         let index = self.leases.iter().position(|lease| lease.number == number);
@@ -121,7 +122,7 @@ impl Leases {
         self.exhausted_until.is_some_and(|until| now < until)
     }
 
-    /// Forgets the holds whose markers a read found gone.
+    /// Forgets each lease for holds whose marker a read found to be gone.
     pub fn check_markers(&mut self, snapshot: &Snapshot) {
         self.leases.retain(|lease| {
             let marker = lease.granted.filter(|_| lease.purpose == Purpose::Hold);
@@ -137,7 +138,8 @@ impl Leases {
         self.leases.retain(|lease| lease.granted.is_none());
     }
 
-    /// Finds a granted lease that fits. Also asks for another if those that fit are running out.
+    /// Finds a granted lease that fits. Also asks for a new lease if those that fit are running
+    /// out.
     fn find(&mut self, purpose: Purpose, length: Duration, now: Instant) -> Option<&mut Lease> {
         self.leases.retain(|lease| lease.keys_left > 0 && lease.shared_until >= now);
         let slack = purpose.slack(length) + self.lag;
@@ -174,8 +176,9 @@ impl Leases {
     }
 }
 
-/// Grants a lease and writes its own key: a hold's marker, or the note by which the sweeper finds
-/// a retention lease that restarts of the store have kept alive.
+/// Grants a lease and writes the lease's own key. For holds, that key is the marker. For retention,
+/// the key says when the lease is due, so that the sweeper can revoke a lease that restarts of the
+/// store have kept alive.
 async fn grant(shared: &Shared, purpose: Purpose, seconds: u64) -> Result<Marker, store::Error> {
     let lease = shared.store.grant(seconds).await?;
     let key = match purpose {

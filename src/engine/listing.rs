@@ -127,7 +127,8 @@ async fn within<T>(
     timeout_at(context.store_deadline(), read).await.unwrap_or(Err(Error::StoreUnavailable))
 }
 
-/// Fills a page with the entries' items. If some do not fit, the scan goes on from the first.
+/// Fills a page with the entries' items. If some items do not fit, the next page starts with the
+/// first of them.
 fn fill<M: Message>(
     scan: &mut Scan,
     entries: &[Entry],

@@ -1,5 +1,6 @@
-//! Keeps the headroom's count true across replicas. All of this costs the store something, so it is
-//! done only while a replica's holds may need a real part of the free space.
+//! Tells the replicas of each other's loads, so that each counts its headroom correctly. This makes
+//! work for the store, so a replica does it only while its holds may need a large part of the free
+//! space.
 
 use std::time::Duration;
 
@@ -36,7 +37,8 @@ impl Loads {
         Ok(others.filter_map(decode).fold(Load::default(), Load::plus))
     }
 
-    /// Tells the other replicas of this one's load, or with `None` that it is too small to matter.
+    /// Publishes this replica's load for the other replicas. `None` says that the load is too small
+    /// to matter.
     pub async fn publish(
         &mut self,
         shared: &Shared,
@@ -78,7 +80,7 @@ impl Loads {
                 headroom.found(record, revision, Seen::of(found.first()));
             }
         }
-        // If the holds are all real, checking them again and again must not keep the store busy.
+        // The holds may all be live. Checking them again and again must not keep the store busy.
         self.next_check = Instant::now() + (4 * began.elapsed()).min(Duration::from_secs(5));
         Ok(())
     }

@@ -50,13 +50,13 @@ use crate::{
 
 pub struct Settings {
     pub keyring: Keyring,
-    /// The most keys on one retention lease. etcd stalls while it deletes them.
+    /// The most keys on one retention lease. etcd stalls while it deletes a lease's keys.
     pub keys_per_lease: usize,
     /// The share of the store's quota from which new keys are refused.
     pub full_at: f64,
     /// The period of the sweeper's ticks, which all replicas of one store must share.
     pub tick: Duration,
-    /// The time of day. It dates records, limits and claims, and ends no hold or record.
+    /// The time of day. It dates records, limits and claims, but never ends a hold or a record.
     pub clock: Arc<dyn Fn() -> Millis + Send + Sync>,
 }
 
@@ -146,7 +146,7 @@ struct Tasks {
 }
 
 impl Tasks {
-    /// No task returns, so one that ends while the engine is running has panicked.
+    /// These tasks never return, so a task that ends while the engine is running has panicked.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let (running, on_end) = (self.running.clone(), self.broken.clone().drop_guard());
         tokio::spawn(async move {

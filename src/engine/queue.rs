@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use super::{call::Call, group::Group};
 use crate::{ledger::NamespaceId, store::MAX_STEP_WIDTH};
 
-/// Bounds the time that planning one group takes. A record is a root, so only calls without one,
-/// such as Admit, can be this many.
+/// Bounds the time that planning one group takes. Each record is a root, and a group has few roots,
+/// so in practice only calls without a record, such as Admit, reach this number.
 const MAX_GROUP_CALLS: usize = 1024;
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ impl Queue {
     pub fn gather(&mut self, most: usize) -> impl Iterator<Item = Group> + use<> {
         let mut groups: Vec<Group> = Vec::new();
         let mut owners: HashMap<Bytes, usize> = HashMap::default();
-        // A call that must wait keeps its roots from later calls, or it could wait for ever.
+        // Later calls may not take the roots of a call that must wait, or it could wait for ever.
         let mut awaited: HashSet<Bytes> = HashSet::default();
         let mut waiting = Vec::new();
 
@@ -113,7 +113,7 @@ impl Queue {
         let line = self.lines.get_mut(&namespace)?;
         let call = line.pop_front();
         if line.is_empty() {
-            // A flood may have left it large.
+            // A flood may have left the line with a large allocation.
             line.shrink_to(MAX_STEP_WIDTH);
         } else {
             self.rota.push_back(namespace);

@@ -7,7 +7,8 @@ use tokio::sync::mpsc;
 use super::{context::Context, shared::Shared};
 use crate::ledger::Reap;
 
-/// A request that is dropped, or that fails, is made again by the subject's next call.
+/// The most requests that may wait. If a request is dropped or fails, the subject's next call makes
+/// it again.
 pub const MAX_REQUESTS: usize = 256;
 
 pub async fn run(shared: Arc<Shared>, mut requests: mpsc::Receiver<Reap>) {

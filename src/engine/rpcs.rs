@@ -21,7 +21,7 @@ use crate::{
 
 /// A waiting duplicate looks again this often, since a hold that lapses changes no record.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
-/// It stops this long before its caller's deadline, to answer IN_PROGRESS in time.
+/// A duplicate stops waiting this long before its caller's deadline, to answer IN_PROGRESS in time.
 const TIME_TO_ANSWER: Duration = Duration::from_millis(200);
 
 /// A Reserve's answer, and what telemetry wants to know of it.
@@ -113,7 +113,7 @@ impl Engine {
         context: &Context,
     ) -> Answer<proto::ReleaseResponse> {
         let release = Release::new(&request)?;
-        // No budget counts the request, which may be large, while the store is asked.
+        // The request may be large, and no budget counts it while the call waits for the store.
         drop(request);
         self.run(release, context).await
     }

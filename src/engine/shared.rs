@@ -22,7 +22,7 @@ use crate::{
     store::Store,
 };
 
-/// How long a task waits before it asks a store that failed again.
+/// How long a task waits after the store has failed, before it tries again.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Shared {
@@ -54,7 +54,7 @@ impl Shared {
         self.headroom.lock().expect("never poisoned")
     }
 
-    /// Decides one call that came alone.
+    /// Decides one call that is not part of a Batch.
     pub async fn decide<D: Decision>(&self, decision: D, context: &Context) -> Reply<D::Answer> {
         let (call, pending) = self.make_call(decision, context, CALL_BYTES)?;
         self.inbox.send([call]);

@@ -33,7 +33,8 @@ pub async fn tick(shared: Arc<Shared>) {
 
 async fn tick_once(shared: &Shared) -> Result<(), Error> {
     let Some(seen) = shared.store.read(Read::Key(keys::TICKS)).await?.pop() else {
-        // The count is written at once, because it is how an export recognises a nested ledger.
+        // The first count is written without waiting, because an export recognises a nested ledger
+        // by this key.
         return set_ticks(shared, Seen::Absent, 0).await;
     };
     let period = sleep(shared.ticks.period);

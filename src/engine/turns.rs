@@ -1,8 +1,9 @@
 //! Keeps one replica from losing a hot counter for ever.
 //!
-//! A group that keeps losing writes a key that asks for a turn. Every batch that touches a counter
-//! reads those keys, and holds its writes back for the replica that asked first. Turns only make
-//! things fair: guards alone keep the counts right.
+//! A group loses when another replica writes its counter first. A group that keeps losing writes a
+//! key that asks for a turn. Every batch that touches a counter reads those keys, and holds its
+//! writes back for the replica that asked first. Turns only make things fair: guards alone keep the
+//! counts right.
 
 use std::time::Duration;
 
@@ -24,9 +25,9 @@ const MAX_TURNS: usize = 256;
 #[derive(Default)]
 pub struct Contest {
     losses: u32,
-    /// The counter that it first lost.
+    /// The first counter that the group lost to another replica.
     counter: Option<Bytes>,
-    /// The key of its turn, while that is in the store.
+    /// The key of the group's turn, while that key is in the store.
     pub turn: Option<Bytes>,
 }
 
@@ -56,7 +57,7 @@ struct Turn {
 pub struct Turns {
     replica: [u8; 8],
     known: Vec<Turn>,
-    /// This replica's turns that their groups ended without using.
+    /// The turns that this replica's groups asked for, and had not used when they ended.
     unused: Vec<Bytes>,
     asked: Vec<Write>,
 }

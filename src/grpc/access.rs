@@ -16,7 +16,7 @@ pub enum Access {
 }
 
 impl Access {
-    /// Decided for each call, so that a client who is removed loses its open connections too.
+    /// Runs for each call, so that a client who is removed is refused on its open connections too.
     pub(super) fn authenticate(&self, headers: &HeaderMap, peer: &Peer) -> Option<Arc<Caller>> {
         static ANONYMOUS: LazyLock<Arc<Caller>> =
             LazyLock::new(|| Caller::unrestricted("anonymous"));
@@ -24,7 +24,7 @@ impl Access {
         match self {
             Self::Anyone => Some(ANONYMOUS.clone()),
             Self::AnyCertificate => Some(Caller::unrestricted(peer.names.first()?)),
-            // A wrong token is refused whatever the certificate, which may be a proxy's.
+            // A wrong token is refused even with a good certificate, which may belong to a proxy.
             Self::Clients(clients) => match headers.get(AUTHORIZATION) {
                 Some(value) => clients.borrow().with_token(bearer_token(value.as_bytes())?),
                 None => clients.borrow().with_certificate(&peer.names),

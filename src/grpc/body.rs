@@ -24,8 +24,8 @@ pub const PREFIX_BYTES: usize = 5;
 const STALL_PATIENCE: Duration = Duration::from_secs(10);
 /// How long a whole request may take to arrive, so that a trickle cannot keep its room for ever.
 const WHOLE_PATIENCE: Duration = Duration::from_secs(60);
-/// The same while memory is short. Several connections together can fill a budget, and their slow
-/// requests must then give way.
+/// How long a whole request may take while memory is short. Several connections together can fill a
+/// budget, and their slow requests must then give way.
 const PATIENCE_WHILE_SHORT: Duration = Duration::from_secs(2);
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
@@ -71,8 +71,8 @@ impl From<Status> for Unreceived {
     }
 }
 
-/// Reads a request's one message, with its prefix. Its room follows the bytes that have arrived,
-/// not the length that the caller announced.
+/// Reads a request's one message, with its prefix. The request takes room for the bytes that have
+/// arrived, not for the length that the caller announced.
 pub async fn receive(mut body: Incoming, shares: &InTransit) -> Result<Bytes, Unreceived> {
     let began = Instant::now();
     let (mut received, mut room) = (Vec::new(), shares.requests.empty_room());
@@ -113,7 +113,7 @@ async fn next_data(
     loop {
         if let Ok(frame) = timeout(LOOK_AGAIN, body.frame()).await {
             let frame = frame.transpose().map_err(|error| Status::from_error(error.into()))?;
-            // Only trailers are not data, and they end the body.
+            // Any frame that is not data holds the trailers, which end the body.
             let Some(Ok(data)) = frame.map(Frame::into_data) else { return Ok(None) };
             return check_pace(began, last_data, shares).map(|()| Some(data));
         }

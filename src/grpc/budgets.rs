@@ -1,5 +1,5 @@
 //! The memory for calls in transit. Each kind of use has a budget of its own, so that a caller who
-//! fills one cannot stop the others, and each connection has a share of every budget.
+//! fills one budget cannot stop other kinds of call. Each connection has a share of every budget.
 
 use super::method::Priority;
 use crate::memory::Budget;

@@ -7,7 +7,7 @@ use crate::ledger::NamespaceId;
 #[derive(Debug)]
 pub struct Caller {
     pub(super) name: String,
-    /// `None` allows them all.
+    /// `None` allows every namespace.
     pub(super) namespaces: Option<Vec<NamespaceId>>,
     pub(super) admin: bool,
 }

@@ -26,7 +26,8 @@ pub struct ClientEntry {
 }
 
 impl ClientEntry {
-    /// Gives the entry a new token, and returns it. It is too random to need a slow hash.
+    /// Gives the entry a new token, and returns the token. Tokens are too random to need a slow
+    /// hash.
     pub fn make_token(&mut self) -> String {
         let token = format!("semel_{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()));
         self.token_sha256 = Some(hex::encode(Sha256::digest(&token)));

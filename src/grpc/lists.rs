@@ -52,7 +52,8 @@ impl Lists {
 
     /// `request` starts with gRPC's prefix.
     pub fn check(&self, method: &Method, request: &[u8]) -> Result<(), Status> {
-        // A shorter message cannot pass a limit, and tonic refuses a longer or a compressed one.
+        // A shorter message cannot exceed a limit, and tonic refuses a longer or compressed
+        // message.
         let lengths = 2 * MAX_ENTRIES_IN_MESSAGE..=MAX_MESSAGE_BYTES;
         match request.split_first_chunk::<PREFIX_BYTES>() {
             Some((&[0, length @ ..], message))

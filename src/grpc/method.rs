@@ -1,6 +1,6 @@
 //! The methods of the API, as the transport sees them.
 
-/// How much is lost if a call is refused. Under overload, the first of these is refused first.
+/// How much is lost if a call is refused. Under overload, `Starting` calls are refused first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
     /// The call starts work, or only reads.

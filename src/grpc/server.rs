@@ -28,10 +28,11 @@ use crate::engine::Engine;
 pub const MAX_CONNECTIONS: usize = 4096;
 /// Past this many calls on one connection, its client queues the rest.
 const MAX_STREAMS: u32 = 2048;
-/// The most that one call can have sent and the service not yet looked at.
+/// The most bytes that a client can send for one call before the service has read them.
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-/// The same for a whole connection. h2 counts each unread small frame as 256 bytes, and ends the
-/// connection when they pass half of this window. This allows four such frames on every stream.
+/// The same bound for a whole connection. h2 counts each unread small frame as 256 bytes, and ends
+/// the connection when those frames exceed half of this window. This size allows four such frames
+/// on every stream.
 const CONNECTION_WINDOW_BYTES: u32 = 2 * 256 * 4 * MAX_STREAMS;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// A client that vanishes is noticed after twice this long, and its calls' memory is then freed.
@@ -140,7 +141,8 @@ impl Server {
             () = self.retirement() => conversation.as_mut().graceful_shutdown(),
         }
         conversation.await.map_err(io::Error::other)?;
-        // Closing while the client still sends would reset it, before it reads the last replies.
+        // Closing while the client still sends would reset the connection, and the client could
+        // lose the last replies.
         let _ = timeout(SHUTDOWN_QUIET, copy(&mut stream, &mut sink())).await;
         Ok(())
     }
@@ -154,7 +156,8 @@ impl Server {
                 None => future::pending().await,
             }
         };
-        // A child token has a lock of its own, and this is polled whenever the connection is.
+        // This future is polled whenever the connection is. A child token has a lock of its own, so
+        // connections do not contend for the parent's lock.
         self.closing.child_token().run_until_cancelled(old).await;
     }
 }

@@ -19,7 +19,8 @@ pub struct Tls(TlsAcceptor);
 /// The other end of a connection.
 #[derive(Default)]
 pub struct Peer {
-    /// From a certificate that the client authority signed. Empty without one.
+    /// The names in the peer's certificate, which the client authority signed. The list is empty if
+    /// the peer showed no certificate.
     pub names: Vec<String>,
 }
 
@@ -33,7 +34,8 @@ impl Tls {
                 for root in certificates(client_ca).context("the client authority is unusable")? {
                     roots.add(root).context("the client authority is unusable")?;
                 }
-                // Health needs no credential, so a missing one is refused per call.
+                // Health needs no credential, so the handshake accepts a client without a
+                // certificate. Each call is checked instead.
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
                     .allow_unauthenticated()
                     .build()?

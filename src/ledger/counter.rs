@@ -1,7 +1,7 @@
 //! The stored counter of one subject, which limits, quotas and overrides share.
 //!
-//! Charges are kept on a lease, which is a length of time and not a date. Even if a fast clock has
-//! dated them in the future, they therefore disappear one window after the last charge.
+//! Charges are kept on a lease, which is a length of time and not a date. So charges disappear one
+//! window after the last of them, even if a fast clock has dated them in the future.
 
 use std::time::Duration;
 

@@ -1,7 +1,8 @@
 //! The working copy that decisions read and write, and that becomes one guarded step.
 //!
-//! What has not been read is guessed, and every value that a decision relies on becomes a guard.
-//! So a right guess costs one round trip, and a wrong one brings back what the next try needs.
+//! A value that has not been read is guessed, and every value that a decision relies on becomes a
+//! guard. With right guesses, a call takes one round trip. With a wrong guess, the step fails and
+//! returns the values that the next try needs.
 
 use std::{mem, time::Duration};
 
@@ -19,20 +20,21 @@ use crate::store::{Entry, Guard, LeaseId, Read, Revision, Seen, Step, Write};
 /// The revision of an entry that this draft has written and the store has not.
 pub const UNWRITTEN: Revision = 0;
 
-/// Reads and what they found, at one instant after all the calls that use them had arrived.
+/// What some reads found. They were all made at one instant, after every call that uses them had
+/// arrived.
 pub type Snapshot = HashMap<Read, Vec<Entry>>;
 
 /// Why a decision has no answer.
 #[derive(Debug)]
 pub enum Stop {
     Failed(Error),
-    /// It needs a read that cannot be guessed.
+    /// The decision needs a read whose result cannot be guessed.
     Unread,
-    /// It needs a lease that has not been granted yet.
+    /// The decision needs a lease that has not been granted yet.
     NoLease,
-    /// It found that it touches these roots too.
+    /// The decision has found that it touches these roots too.
     Roots(Vec<Bytes>),
-    /// What it wrote only clears the way: decide it again afterwards.
+    /// The writes so far only prepare for the decision. Decide again once they are written.
     Again,
 }
 
@@ -61,7 +63,7 @@ pub trait Surroundings {
     fn check_space_for(&mut self, _record: Address) -> Result<(), Error> {
         Ok(())
     }
-    /// Keeps space for this record's Commit. A call that is decided twice may say so twice.
+    /// Keeps space for this record's Commit. A call that is decided twice may ask twice.
     fn expect_commit(&mut self, _record: Address, _within: Duration) {}
     fn expect_no_commit(&mut self, _record: Address) {}
     /// Asks for a subject's expired claims to be deleted in the background.
@@ -114,7 +116,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Starts on the next call, dropping whatever the last one staged that was not kept.
+    /// Starts on the next call. Whatever the previous call staged is dropped, unless it was kept.
     pub fn begin(&mut self, moment: Moment) {
         self.moment = moment;
         self.staged = Step::default();
@@ -130,7 +132,7 @@ impl<'a> Draft<'a> {
         &self.kept
     }
 
-    /// Holds no guard or read that is already kept.
+    /// The current call's work, without the guards and reads that are already kept.
     pub fn staged(&self) -> &Step {
         &self.staged
     }
@@ -158,7 +160,7 @@ impl Draft<'_> {
         if missing.is_empty() { Ok(()) } else { Err(Stop::Roots(missing)) }
     }
 
-    /// One key, guessed if it has not been read.
+    /// Returns a key's entry, which is guessed if the key has not been read.
     pub(super) fn get(&mut self, key: &Bytes) -> Option<Entry> {
         let is_key = |write: &&Write| written_key(write) == key;
         if let Some(write) = self.staged.writes.iter().find(is_key) {
@@ -180,14 +182,14 @@ impl Draft<'_> {
         self.get(key).map(|entry| self.keyring.decode(&entry)).transpose()
     }
 
-    /// One key for which there is no likely guess.
+    /// Returns the entry of a key that has no likely guess, and stops for a read if necessary.
     pub(super) fn fetch(&mut self, key: &Bytes) -> Result<Option<Entry>, Stop> {
         self.look(Read::Key(key.clone())).ok_or(Stop::Unread)?;
         Ok(self.get(key))
     }
 
-    /// Whether any of these markers exists. No guard is needed: one that is gone never returns,
-    /// and one that is there was there during the call.
+    /// Whether any of these markers exists. No guard is needed: a marker that is gone never
+    /// returns, and a marker that the read found existed during the call.
     pub(super) fn any_marker(&mut self, leases: &[LeaseId]) -> Result<bool, Stop> {
         let found: Vec<_> =
             leases.iter().map(|lease| self.look(Read::Key(keys::marker(*lease)))).collect();
@@ -195,8 +197,9 @@ impl Draft<'_> {
         Ok(found.ok_or(Stop::Unread)?.iter().any(|entries| !entries.is_empty()))
     }
 
-    /// Everything under a prefix, guessed to be nothing. Its guard misses deletions, so
-    /// [`Self::pin`] each entry whose existence matters.
+    /// Returns everything under a prefix. Until the prefix has been read, it is guessed to be
+    /// empty. The guard does not notice deletions, so [`Self::pin`] each entry whose existence
+    /// matters.
     pub(super) fn list(&mut self, prefix: Bytes, most: usize) -> Result<Vec<Entry>, Stop> {
         let read = self.read_to_list(&prefix, most)?;
         let mut entries = self.look(read).unwrap_or_default();
@@ -215,7 +218,8 @@ impl Draft<'_> {
         self.guard(Guard::Unchanged { key, seen: Seen::At(revision) });
     }
 
-    /// Some entries under a prefix. The caller guards a key that changes whenever they do.
+    /// Returns some entries under a prefix, with no guard. The caller must guard a key that changes
+    /// whenever those entries change.
     pub(super) fn page(&mut self, prefix: &[u8], read: Read) -> Result<Vec<Entry>, Stop> {
         if self.kept.writes.iter().any(|write| written_key(write).starts_with(prefix)) {
             return Err(Stop::Again);
@@ -242,7 +246,8 @@ impl Draft<'_> {
         overwrite(&mut self.staged.writes, Write::Put { key, value, lease });
     }
 
-    /// Keeps a key for `length`. One that many calls rewrite takes one place on a lease.
+    /// Writes a key that lasts for `length`. A key that many calls rewrite takes only one place on
+    /// a lease.
     pub(super) fn put_for(
         &mut self,
         key: Bytes,
@@ -266,8 +271,9 @@ impl Draft<'_> {
         overwrite(&mut self.staged.writes, Write::Delete { key });
     }
 
-    /// A batch must have room for the most that its reads can find. Nearly every listing has one
-    /// entry or none, so a longer read is made only when a shorter one came back full.
+    /// Chooses the read for [`Self::list`]. A batch must have room for the most that its reads can
+    /// find, and nearly every listing has one entry or none. So a longer read is made only after a
+    /// shorter read has come back full.
     fn read_to_list(&mut self, prefix: &Bytes, most: usize) -> Result<Read, Stop> {
         let limits = [2, 8, most];
         let read = |index: usize| Read::prefix(prefix.clone(), limits[index]);

@@ -27,7 +27,7 @@ pub fn is_logged(metadata: &Metadata, level: LevelFilter) -> bool {
     let level = match metadata.target() {
         "audit" => LevelFilter::INFO,
         own if own.starts_with("semel") => level,
-        // Libraries' chattier levels print headers and frames, and so credentials and bodies.
+        // Below WARN, libraries log headers and frames, which hold credentials and bodies.
         _ => level.min(LevelFilter::WARN),
     };
     metadata.is_event() && *metadata.level() <= level

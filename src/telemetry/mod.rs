@@ -84,7 +84,8 @@ fn subscriber(level: LevelFilter, tracers: Option<&SdkTracerProvider>) -> impl S
             .with_tracked_inactivity(false)
             .with_filter(filter_fn(is_own_span))
     });
-    // The layers' own filters would still let every span be built, HTTP/2's for each frame too.
+    // With only the layers' own filters, every span would still be built, including the span that
+    // the HTTP/2 library makes for each frame.
     let exports = traces.is_some();
     let wanted = filter_fn(move |metadata| {
         logs::is_logged(metadata, level) || (exports && is_own_span(metadata))
@@ -118,8 +119,8 @@ fn resource(service_name: &'static str) -> Resource {
     if named_by_user { resource } else { resource.with_service_name(service_name) }.build()
 }
 
-/// Libraries' spans are left out: they may hold what callers sent, and the exporter's own would
-/// feed back into it.
+/// Libraries' spans are left out. They may hold what callers sent, and exporting the exporter's own
+/// spans would make yet more spans.
 fn is_own_span(metadata: &Metadata) -> bool {
     metadata.is_span() && metadata.target().starts_with("semel")
 }

@@ -27,7 +27,7 @@ pub fn metric_exporter() -> anyhow::Result<Option<MetricExporter>> {
 }
 
 enum Transport {
-    /// The library needs no help.
+    /// The library's defaults work.
     Plain,
     /// Left to itself, the library would trust no certificate authority.
     GrpcOverTls,

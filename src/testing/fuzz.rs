@@ -66,7 +66,7 @@ pub fn stored_values(input: &[u8]) {
         entries.retain(|entry| entry.value.len() > 1);
         let Entry { key, value, lease, .. } = entries.remove(usize::from(victim) % entries.len());
         let mut value = edit(&value, input);
-        // A right checksum lets the damage reach the code behind it.
+        // With a matching checksum, the damage reaches the code that decodes the value.
         if let Some((head, fields)) = value.split_first_chunk_mut()
             && leaves & 2 == 0
         {
@@ -132,7 +132,7 @@ pub fn fingerprints(body: &[u8]) {
     }
 }
 
-/// Whether `serde_json` read it without rounding a number.
+/// Whether `serde_json` read this value without rounding a number.
 fn is_exact(value: &serde_json::Value) -> bool {
     match value {
         serde_json::Value::Array(items) => items.iter().all(is_exact),

@@ -30,7 +30,7 @@ struct Shared {
 struct Holder {
     client: Client,
     hold: Option<prost_types::Duration>,
-    /// Until when the key is surely held, by this process's monotonic clock.
+    /// The key is surely held until this time, by this process's monotonic clock.
     held_until: watch::Sender<Instant>,
 }
 
@@ -53,7 +53,8 @@ impl Attempt {
         self.extend(Some(Checkpoint { step, data: data.into() })).await
     }
 
-    /// Has the Commit give the key's claims back: the work failed for good and created nothing.
+    /// Makes the Commit give the key's claims back. Call it when the work has failed for good and
+    /// created nothing.
     pub fn give_back_claims(&self) {
         self.0.gives_back_claims.store(true, Relaxed);
     }

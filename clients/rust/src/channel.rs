@@ -19,7 +19,7 @@ use crate::SetupError;
 /// Connects on first use, and again after a failure.
 pub fn channel(url: &str, tls: Option<&ClientTlsConfig>) -> Result<Channel, SetupError> {
     let unusable = |source| SetupError::Url { url: url.to_owned(), source };
-    // Pings find a frozen replica while a Reserve may rightly be waiting for a minute.
+    // A Reserve may rightly wait for a minute, so only pings can find a frozen replica soon.
     let endpoint = Endpoint::from_shared(url.to_owned())
         .map_err(unusable)?
         .connect_timeout(Duration::from_secs(2))

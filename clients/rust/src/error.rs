@@ -5,7 +5,8 @@ use tonic_types::StatusExt;
 
 use crate::proto::{ErrorReason, Response};
 
-/// How work ends without a response to replay. `?` makes it [`Failure::Unknown`].
+/// How work ends when it has no response to replay. The `?` operator turns an error into
+/// [`Failure::Unknown`].
 #[derive(Debug)]
 pub enum Failure<E> {
     /// The work may have changed something, so the attempt is abandoned.
@@ -63,7 +64,7 @@ pub enum SetupError {
         /// What is wrong.
         source: tonic::transport::Error,
     },
-    /// A URL has no scheme, or one that would leave the TLS settings unused.
+    /// A URL has no scheme, or has a scheme that would leave the TLS settings unused.
     #[error("{0} must start with https://, or with http:// where there are no TLS settings")]
     Scheme(String),
     /// The token cannot be sent in a header.

@@ -16,7 +16,8 @@ use crate::proto::{CommitRequest, ReleaseRequest, Reservation, Response};
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 const MIN_EXTEND_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Dropping it lets the hold lapse, which abandons the attempt.
+/// A key that an attempt holds. Dropping this value lets the hold lapse, which abandons the
+/// attempt.
 pub struct HeldKey {
     client: Client,
     attempt: Attempt,
@@ -39,7 +40,8 @@ impl HeldKey {
         &self.attempt
     }
 
-    /// Tried even when the hold has lapsed: the ledger accepts it unless the key was taken over.
+    /// Commit is sent even if the hold has lapsed, because the ledger accepts it unless another
+    /// attempt has taken the key over.
     pub async fn commit(self, response: Response) -> Result<(), Status> {
         let request = CommitRequest {
             token: self.attempt.reservation().token.clone(),
@@ -84,7 +86,8 @@ impl HeldKey {
     }
 }
 
-/// Extends with two thirds of the hold left, and goes on after a lapse, which an Extend can undo.
+/// Extends the hold whenever two thirds of it are left. This goes on after the hold has lapsed,
+/// because an Extend can still win the key back.
 async fn keep_extending(attempt: Attempt) {
     while let Some(until) = attempt.held_until() {
         sleep((until.duration_since(Instant::now()) / 3).max(MIN_EXTEND_INTERVAL)).await;

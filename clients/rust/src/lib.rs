@@ -93,7 +93,7 @@ pub struct Client {
     withdrawals: Arc<Semaphore>,
 }
 
-/// What [`Client::once`] came to.
+/// The result of [`Client::once`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Answer {
@@ -146,8 +146,8 @@ impl Client {
         Self { resend_for, ..self }
     }
 
-    /// How long Commit and Release are sent again, since their loss leaves a key abandoned. Only an
-    /// error that can never pass ends that sooner. Default: 10 minutes.
+    /// How long Commit and Release are sent again, since losing either leaves a key abandoned. The
+    /// client stops sooner only on an error that no resend can cure. Default: 10 minutes.
     #[must_use]
     pub fn commit_for(self, commit_for: Duration) -> Self {
         Self { commit_for, ..self }
@@ -180,8 +180,8 @@ impl Client {
         Ok(Answer { outcome, response, refusal: reply.refusal, usage: reply.usage })
     }
 
-    /// Charges the rate limits for a request that has no key. One whose reply is lost is sent
-    /// again, and so may be charged twice.
+    /// Charges the rate limits for a request that has no key. If the ledger's reply is lost, the
+    /// call is sent again, so the request may be charged twice.
     pub async fn admit(&self, request: AdmitRequest) -> Result<AdmitResponse, Status> {
         let admit = |mut ledger: replicas::Stub, call| async move { ledger.admit(call).await };
         self.replicas.call(&request, self.resend_for, admit).await

@@ -1,8 +1,8 @@
 //! Bounds the calls that a client has in flight.
 //!
-//! The other calls queue here, in order, and a replica's time to answer starts when they leave.
-//! If they queued inside the connection instead, a long queue would make every call time out and be
-//! sent again, and the queue would never get shorter.
+//! Calls past the bound queue here, in order, and a call's timeout starts only when it leaves the
+//! queue. If calls queued inside the connection instead, a long queue would make every call time
+//! out and be sent again, and the queue would never get shorter.
 
 use std::sync::Arc;
 

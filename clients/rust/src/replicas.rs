@@ -32,7 +32,7 @@ pub(super) type Stub = LedgerClient<UnaryChannel>;
 #[derive(Clone)]
 pub(super) struct Replicas {
     channels: Arc<[Channel]>,
-    /// Calls stay with one replica until it fails, so a dead one is not met on every round.
+    /// Calls go to this replica until it fails, so that they do not keep trying a dead replica.
     current: Arc<AtomicUsize>,
     authorization: Option<HeaderValue>,
     pub places: Arc<Places>,
@@ -54,8 +54,9 @@ impl Replicas {
         })
     }
 
-    /// For Commit and Release, whose loss leaves a key abandoned. They are also resent through a
-    /// full store, and through a credential that is refused during a botched rotation.
+    /// A copy for sending Commit and Release, whose loss leaves a key abandoned. These calls are
+    /// also sent again while the store is full, or while a botched rotation has their credential
+    /// refused.
     pub fn insisting(&self) -> Self {
         Self { is_resent: |status| !is_final(status), ..self.clone() }
     }
@@ -81,8 +82,9 @@ impl Replicas {
         Ok(self.timed_call(message, None, resend_for, send).await?.0)
     }
 
-    /// The same, but it also returns when the answered call was sent, which is when a hold starts.
-    /// `wait` is set for a Reserve, and says how long the ledger may keep that call waiting.
+    /// Like [`Self::call`], but also returns when the answered call was sent, because a hold counts
+    /// from then. `wait` is set for a Reserve, and says how long the ledger may keep that call
+    /// waiting.
     pub async fn timed_call<Message: Clone, Reply, Call>(
         &self,
         message: &Message,
@@ -118,7 +120,7 @@ impl Replicas {
             let next = *next.insert((replica + 1) % self.channels.len());
             let _ = self.current.compare_exchange(replica, next, Relaxed, Relaxed);
 
-            // The first is tried twice, since one address may stand for many replicas.
+            // The first address is tried twice, since one address may stand for many replicas.
             if failures > self.channels.len() && started.elapsed() >= resend_for {
                 return Err(status);
             }
@@ -139,8 +141,8 @@ impl Replicas {
     }
 }
 
-/// Whether the same call may succeed later. Tonic reports a connection that broke under any of
-/// these codes, depending on when it broke.
+/// Whether the same call may succeed later. Tonic can report a broken connection with any of these
+/// codes, depending on when the connection broke.
 pub fn is_passing(status: &Status) -> bool {
     use Code::{Cancelled, DeadlineExceeded, Internal, Unavailable, Unknown};
     match status.code() {

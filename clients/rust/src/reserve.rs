@@ -1,4 +1,4 @@
-//! Reserve, and clearing up after one whose reply never came.
+//! Sends Reserve, and frees the key if the reply never reaches the caller.
 
 use std::{
     pin::Pin,
@@ -19,7 +19,8 @@ use crate::proto::{GetRequest, ReserveRequest, ReserveResponse, State, get_reque
 /// The longest wait that a policy can set.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
-/// What the requests that wait to be withdrawn may add up to, and the least that one counts for.
+/// The most memory that Reserves may take while they wait to be withdrawn. Each Reserve counts for
+/// at least [`MIN_WITHDRAWAL_BYTES`].
 pub(super) const WITHDRAWAL_BYTES: usize = 64 << 20;
 const MIN_WITHDRAWAL_BYTES: usize = 4 << 10;
 
@@ -33,7 +34,8 @@ type Sending = Pin<Box<dyn Future<Output = Result<ReserveReply, Status>> + Send>
 
 struct Reserve {
     request: ReserveRequest,
-    /// False while the call queues for its first place. Until then it cannot have applied.
+    /// False while the call still queues for its first place. A call that was never sent cannot
+    /// have applied.
     was_sent: AtomicBool,
 }
 
@@ -122,8 +124,8 @@ impl Client {
         request: &ReserveRequest,
         sending: Option<Sending>,
     ) -> Result<(), Status> {
-        // A call that is still in flight runs to its end. If it were cancelled, it could apply just
-        // after the look at its record.
+        // A Reserve that is still in flight runs to its end. If it were cancelled, it could apply
+        // just after `win_back` had looked for its record.
         let hold = if let Some(sending) = sending
             && let Ok(reply) = sending.await
         {
@@ -145,7 +147,8 @@ impl Client {
         if record.is_none_or(|record| record.state() == State::Committed) {
             return Ok(None);
         }
-        // Only the `attempt_id` can win this record back: the call takes nothing over.
+        // Without `resume`, this Reserve takes nothing over. It wins the record back only if the
+        // record has the same `attempt_id`.
         let request = ReserveRequest {
             wait: Some(prost_types::Duration::default()),
             resume: Some(false),

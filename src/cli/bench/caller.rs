@@ -44,7 +44,7 @@ struct Operation {
     committed: Option<Instant>,
 }
 
-/// How an operation ended, short of a wrong answer.
+/// How an operation ended. A wrong answer is not an ending, because it stops the whole run.
 type Ending = Result<Kind, Cause>;
 
 impl Caller {
@@ -156,7 +156,7 @@ impl Caller {
                 ensure!(is_same, "wrong answer: key {} replayed another response", key());
                 Ok(Kind::Replay)
             }
-            // Its retention ended, and an earlier item of the same batch took it again.
+            // The key's retention ended, and an earlier item of the same batch acquired it again.
             (Outcome::InProgress, Some(sent), _) if sent.elapsed() > SURELY_KEPT => {
                 Ok(Kind::Refused)
             }

@@ -132,7 +132,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let summary = report.summary(pace.elapsed(), pace.missed());
     args.format.print(summary.json(), summary.table())?;
-    // A fixed rate may be more than the ledger can serve, and is how one asks for an overload.
+    // Users ask for an overload by giving a `--rate` that the ledger cannot serve, so OVERLOADED is
+    // then no failure.
     let excused = if args.rate.is_some() { summary.overloaded() } else { 0 };
     let failed = summary.failed() - excused;
     ensure!(failed == 0, "{failed} operations failed");

@@ -35,7 +35,7 @@ impl Pace {
             schedule: (args.rate)
                 .map(|rate| (Duration::from_secs(per_round.into()) / rate, Semaphore::new(0))),
         });
-        // A thread, since the runtime's timers would add up to a millisecond to every latency.
+        // A thread keeps time, since the runtime's timers would add up to 1 ms to every latency.
         let timer = pace.clone();
         thread::spawn(move || timer.keep_time());
         pace

@@ -58,7 +58,7 @@ struct Counts {
     by_replica: Vec<u64>,
     /// By gRPC status.
     failed: BTreeMap<String, u64>,
-    /// How many of the failed got OVERLOADED.
+    /// How many of the failed operations got OVERLOADED.
     overloaded: u64,
 }
 

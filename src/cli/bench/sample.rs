@@ -36,10 +36,10 @@ const FIELDS: [(&str, Option<&str>); 16] = [
 
 pub struct Samples {
     pub args: Args,
-    /// Keeps this run's keys apart from those of earlier ones.
+    /// Keeps this run's keys apart from the keys of earlier runs.
     run: u64,
     next: AtomicU64,
-    /// Each body after its id.
+    /// Prepared bodies, each without the id that it starts with.
     tails: Vec<String>,
 }
 
@@ -54,7 +54,7 @@ impl Samples {
         self.next.fetch_add(1, Relaxed)
     }
 
-    /// As long as a UUID.
+    /// The key has the length of a UUID.
     pub fn key(&self, number: u64) -> proto::Key {
         proto::Key {
             namespace: self.args.namespace.clone(),

@@ -3,7 +3,7 @@
 use super::{Finding, WARN_AT, size};
 use crate::store::{EndpointReport, Inspection, MemberStatus};
 
-/// etcd's own advice.
+/// The largest quota that etcd's documentation advises.
 const LARGEST_QUOTA: u64 = 8 << 30;
 
 pub fn findings(etcd: &Inspection, given_quota: Option<u64>, full_at: f64) -> Vec<Finding> {

@@ -20,7 +20,8 @@ pub fn record_id(text: &str) -> Result<String, &'static str> {
 }
 
 /// A record's id may start with a hyphen. But an argument that allows hyphens also swallows a
-/// mistyped flag, for which clap would suggest the right one. So allow them only for such an id.
+/// mistyped flag, so that clap cannot suggest the right flag. Hyphens are therefore allowed only
+/// when the command line has such an id.
 pub fn has_hyphenated_id() -> bool {
     let is_one = |text: &str| text.starts_with('-') && RecordId::parse(text).is_ok();
     env::args_os().any(|argument| argument.to_str().is_some_and(is_one))

@@ -38,7 +38,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// The ledger takes an empty scope or key, as from an unset shell variable, for no filter.
+    /// An unset shell variable gives an empty scope or key, which the ledger treats as no filter.
     pub fn has_empty_value(&self) -> bool {
         [&self.scope, &self.key].into_iter().flatten().any(String::is_empty)
     }

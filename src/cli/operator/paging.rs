@@ -37,7 +37,7 @@ impl<T, const N: usize> Printer<T, N> {
         if items.is_empty() { Ok(true) } else { print_if_read(self.render(items).as_bytes()) }
     }
 
-    /// `members` is an object, whose members follow the list in JSON.
+    /// Ends the output. In JSON, the members of the object `members` are written after the list.
     pub fn finish(mut self, members: Value) -> io::Result<()> {
         let mut text = if self.has_begun { String::new() } else { self.render(&[]) };
         if self.format.json {

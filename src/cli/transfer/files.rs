@@ -18,7 +18,7 @@ pub async fn open(path: &Path) -> Result<File> {
 /// A file is written under another name first, so that a failed export never replaces a good one.
 pub struct Output {
     pub file: File,
-    /// The draft's path and the final one. A pipe or a device has no draft.
+    /// The draft's path and the final path. A pipe or a device has no draft.
     paths: Option<(PathBuf, PathBuf)>,
 }
 

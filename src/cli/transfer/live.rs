@@ -22,7 +22,7 @@ use tokio::{
 use crate::{store::Store, transfer};
 
 const ROOT: u32 = 0;
-/// Accepting fails while the process is out of files.
+/// The pause after a failed accept, as happens while the process may open no more files.
 const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
 /// Serves exports one at a time, for as long as the process runs.

@@ -47,7 +47,8 @@ pub struct ImportArgs {
 pub async fn export(args: ExportArgs) -> Result<()> {
     let location = args.store.location()?;
     let mut output = Output::create(&args.file).await?;
-    // The signal is caught only to remove the draft. A write to a stalled pipe could not be left.
+    // The signal is caught only if there is a draft to remove. Otherwise it must kill the process,
+    // because a write to a stalled pipe cannot be cancelled.
     let stop = output.is_draft().then(shutdown_signal).transpose()?;
     let totals = tokio::select! {
         totals = export_to(&location, &mut output) => totals,

@@ -80,7 +80,8 @@ impl Admin for Api {
     ) -> Reply<SetOverrideResponse> {
         let SetOverrideRequest { namespace, r#override } = request.get_ref();
         let Override { rule, subject, max } = r#override.clone().unwrap_or_default();
-        // A subject may be a credential, so the line has the hash in its counter's key instead.
+        // A subject may be a credential, so the audit line shows only its hash, which is the same
+        // as in its counter's key.
         let subject = crate::ledger::subject_hash(namespace, &rule, &subject);
         let audit = self.audit(&request, Change::SetOverride { rule, subject, max })?;
         audit.close(self.answer("SetOverride", request, Engine::set_override).await)

@@ -53,7 +53,7 @@ impl Api {
         match result {
             Ok(answer) => Ok(Response::new(answer.into_response())),
             Err(error @ Error::UnknownNamespace(_)) => Err(self.with_usable_names(error, &caller)),
-            // A caller that is kept to some namespaces is not told whether any other exists.
+            // A caller that may use only some namespaces is not told whether any others exist.
             Err(error @ Error::NotAllowed) if namespace.is_some_and(|id| !caller.may_use(id)) => {
                 Err(self.with_usable_names(error, &caller))
             }

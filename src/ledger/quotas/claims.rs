@@ -1,4 +1,5 @@
-//! The claims of one call, taken and given back all or nothing; UpdateClaims; and ListClaims.
+//! Takes and gives back one call's claims, all or nothing. Also decides UpdateClaims and
+//! ListClaims.
 
 use std::sync::Arc;
 
@@ -19,9 +20,9 @@ use crate::{
 
 #[derive(Default)]
 pub struct Claims {
-    /// Each quota that is named, once.
+    /// One share for each quota that the call names.
     shares: Vec<Share>,
-    /// Each with its index in `shares`.
+    /// Each claim comes with the index of its quota in `shares`.
     take: Vec<(usize, proto::Claim)>,
     give_back: Vec<(usize, proto::Claim)>,
     force: bool,
@@ -34,7 +35,8 @@ pub struct Claimed<'a> {
 }
 
 impl Claims {
-    /// Reserve's claims. `name` makes an id for the claim at an index that has none.
+    /// Reserve's claims. For a claim that names no resource, `name` makes an id from the claim's
+    /// index.
     pub fn for_record(
         namespace: &Namespace,
         attributes: &Attributes,
@@ -82,7 +84,7 @@ impl Claims {
         self.take.iter().chain(&self.give_back).map(|(_, claim)| claim.resource.len()).sum()
     }
 
-    /// Must come before the call's other writes, which a refusal would drop with its own.
+    /// Call this before the call's other writes, because a refusal drops every staged write.
     pub fn apply(&self, draft: &mut Draft, taker: Taker) -> Result<Claimed<'_>, Stop> {
         let holdings = self.shares.iter().map(|share| share.read(draft));
         let mut holdings = holdings.collect::<Result<Vec<_>, _>>()?;
@@ -165,7 +167,8 @@ impl Decision for UpdateClaims {
         let Claimed { result, usage } = self.claims.apply(draft, Taker::Update)?;
         let (refusal, response) = match result {
             Ok(_) => (None, None),
-            // A refusal says that nothing was taken, which a write in doubt may make untrue.
+            // A refusal says that nothing was taken, but an earlier write of this call may have
+            // applied.
             Err(_) if draft.moment.in_doubt => return Err(Error::StoreUnavailable.into()),
             Err(quota) => Refusal::by_rule(&quota.name, &quota.wording)
                 .render(&self.namespace.errors, Vec::new()),
@@ -189,7 +192,7 @@ impl ClaimsListing {
         self.0.subject.claims()
     }
 
-    /// `None` if it has expired.
+    /// Decodes a stored claim. Returns `None` if the claim has expired.
     pub fn claim(
         &self,
         keyring: &Keyring,

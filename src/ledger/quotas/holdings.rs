@@ -1,6 +1,6 @@
 //! One subject's claims under one quota: a counter, a key per claim and an index by expiry.
 //!
-//! Every change to a claim rewrites the counter, whose guard therefore covers the index too.
+//! Every change to a claim rewrites the counter, so a guard on the counter covers the index too.
 
 use std::sync::Arc;
 
@@ -21,9 +21,10 @@ use crate::{
     store::Read,
 };
 
-/// Two deletions each, within one step's width.
+/// Reaping a claim deletes two keys, and all the deletions must fit in one step.
 const REAPED_AT_ONCE: usize = 48;
-/// A call deletes up to this many expired claims itself. More are counted, and deleted later.
+/// A call deletes up to this many expired claims itself. If there may be more, the call only counts
+/// them, and they are deleted in the background.
 const REAPED_BY_A_CALL: u64 = 512;
 
 /// A quota, and whose share of it is meant.
@@ -50,7 +51,7 @@ impl Share {
         Ok(Self { quota: quota.clone(), subject: Subject::of(&namespace.name, name, values) })
     }
 
-    /// The counter, once the claims that had expired when the call arrived no longer count.
+    /// Reads the subject's holdings, without the claims that had expired when the call arrived.
     pub fn read(&self, draft: &mut Draft) -> Result<Holdings, Stop> {
         let mut holdings = Holdings::read(draft, self.subject)?;
         let stored::Counter { lapsed, next_expiry, .. } = &holdings.counter;
@@ -93,9 +94,10 @@ impl Decision for Reap {
 /// Who takes a claim.
 #[derive(Clone, Copy)]
 pub enum Taker {
-    /// The record with this serial. It can only lengthen a claim that is held.
+    /// The record with this serial. If the claim is already held, a record can only move its expiry
+    /// later.
     Record(u64),
-    /// UpdateClaims, which sets the expiry as it likes.
+    /// UpdateClaims, which replaces the claim's expiry.
     Update,
 }
 
@@ -232,7 +234,8 @@ impl Holdings {
         self.counter.lapsed.get_or_insert_default().count_more(draft, self.subject)
     }
 
-    /// The expiries and resources of one more claim than a step can delete.
+    /// The expiries and resources of the claims that expire first. It returns one claim more than a
+    /// step can delete, which shows when the next expiry is.
     fn earliest(&self, draft: &mut Draft) -> Result<Vec<(Millis, [u8; 16])>, Stop> {
         let index = self.subject.expiries();
         let page = draft.page(&index, Read::prefix(index.clone(), REAPED_AT_ONCE + 1))?;
@@ -243,7 +246,7 @@ impl Holdings {
         self.changed = true;
         self.counter.next_expiry = None;
         for (reaped, &(expiry, resource)) in earliest.iter().enumerate() {
-            // Another replica, whose clock is ahead, may have counted it as expired already.
+            // A replica whose clock is ahead may have counted this claim as expired already.
             let index_key = self.subject.expiry(expiry, resource);
             let is_counted = self.counter.lapsed.iter().any(|lapsed| lapsed.covers(&index_key));
             if (expiry > draft.moment.arrived && !is_counted) || reaped == REAPED_AT_ONCE {

@@ -25,7 +25,7 @@ impl Lapsed {
 
     /// Counts one more page of the index.
     pub fn count_more(&mut self, draft: &mut Draft, subject: Subject) -> Result<(), Stop> {
-        // Pages grow while they hold only expired claims, so few live ones are read for nothing.
+        // Pages grow only while every claim in them has expired, so few live claims are read.
         let limit = (8 * self.run).clamp(FIRST_PAGE, LARGEST_PAGE) as usize;
         let index = subject.expiries();
         let start = Bytes::from([&self.through[..], &[0]].concat()).max(index.clone());

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{fleet, history::Fault, scenario::SECOND, time::sleep, world::World};
 
-/// Ends with the faults, and with every clock right.
+/// Causes faults for the length of the scenario, and then sets every clock right.
 pub async fn run(world: &Arc<World>) {
     let (scenario, dice) = (&world.scenario, &world.dice);
     world.state().is_stormy = true;
@@ -48,8 +48,8 @@ fn set_clock(world: &World, replica: usize) {
     world.state().replicas[replica].clock_error = error;
 }
 
-/// Spares what keeps a late Txn from bringing an attempt back: tombstones always, and committed
-/// records while one may land.
+/// Revokes a lease at random. It spares the leases that keep a late Txn from bringing an attempt
+/// back: those of tombstones always, and those of committed records while a late Txn may land.
 fn drop_a_lease(world: &World) {
     let is_settled = world.now() > world.state().settled_at;
     let longest = Duration::from_secs(if is_settled { 60 } else { 10 });

@@ -11,7 +11,7 @@ use super::{
     world::World,
 };
 
-/// How long a key is in fashion before a new one takes its place.
+/// Clients mostly use the newest keys, and a new key appears this often.
 const FASHION: u64 = 1500;
 
 pub async fn prepare(world: &World) {
@@ -48,7 +48,8 @@ pub async fn run(world: Arc<World>) {
     }
 }
 
-/// It may outstay its hold, go on after it has ended the attempt, or just vanish.
+/// Plays one attempt's work. The client may outstay its hold, go on after it has ended the attempt,
+/// or just vanish.
 async fn work(world: &Arc<World>, by: Attempt) {
     let dice = &world.dice;
     while !dice.chance(10) && world.now() < world.scenario.length + 2 * SECOND {

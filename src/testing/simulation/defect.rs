@@ -55,7 +55,7 @@ impl Defect {
 
     fn ignores(self, guard: &Guard) -> bool {
         match (self, guard) {
-            // A guess of absence must still fail, or that would be another defect.
+            // A guard on a record's absence is kept, because dropping it would be another defect.
             (Self::NoFencingCompare, Guard::Unchanged { key, seen }) => {
                 key.starts_with(&keys::RECORDS) && *seen != Seen::Absent
             }

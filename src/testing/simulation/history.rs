@@ -4,7 +4,7 @@ use std::{fmt, ops::Range};
 
 use crate::ledger::{Error, Millis};
 
-/// Stands for a token or a record's id, which are random, by its order of first appearance.
+/// Tokens and records' ids are random, so the history numbers them in order of first appearance.
 pub type Name = usize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -40,7 +40,7 @@ pub enum Request {
     SetOverride,
 }
 
-/// Get's answers share Reserve's.
+/// Get uses the same replies as Reserve.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Acquired {
@@ -48,7 +48,7 @@ pub enum Reply {
         hold: Millis,
         checkpoint: Option<u32>,
     },
-    /// `response` is `None` if it is none that a client would commit.
+    /// `response` is `None` if the replay is not a response that any client commits.
     Replayed {
         record: Name,
         response: Option<u32>,
@@ -66,7 +66,7 @@ pub enum Reply {
     },
     RateLimited,
     QuotaExceeded,
-    /// With all that was ever charged to the limit that counts accepted work.
+    /// `total` is all that was ever charged to the limit that counts accepted work.
     Admitted {
         total: u64,
     },
@@ -80,7 +80,7 @@ pub enum Reply {
     Silence,
 }
 
-/// Times are true ones, counted from the start of the run.
+/// One call. Its times count from the start of the run, by the true clock and not a replica's.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub replica: usize,
@@ -88,7 +88,8 @@ pub struct Call {
     pub ended: Millis,
     pub request: Request,
     pub reply: Reply,
-    /// A write of its replica went unanswered meanwhile, so it may have done more than it says.
+    /// One of the replica's writes went unanswered during the call, so the call may have done more
+    /// than its reply says.
     pub troubled: bool,
 }
 
@@ -102,7 +103,7 @@ impl Call {
         matches!(self.reply, Reply::Silence | Reply::Failed(StoreUnavailable | LedgerFull))
     }
 
-    /// Whether it may have had an effect that its reply does not show, then or later.
+    /// Whether the call may have had an effect that its reply does not show, then or later.
     pub fn is_in_doubt(&self) -> bool {
         self.troubled || self.is_unanswered()
     }
@@ -115,7 +116,7 @@ impl Call {
         if let Reply::Acquired { attempt, .. } = self.reply { Some(attempt) } else { None }
     }
 
-    /// The attempt whose token it carries.
+    /// The attempt whose token the call carries.
     pub fn by(&self) -> Option<Attempt> {
         match self.request {
             Request::Commit { by, .. } | Request::Extend { by, .. } => Some(by),
@@ -156,18 +157,19 @@ pub enum Fault {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct History {
-    /// In order of ending.
+    /// The calls, in the order in which they ended.
     pub calls: Vec<Call>,
     pub faults: Vec<(Millis, Fault)>,
 }
 
 impl History {
-    /// A lease that the store drops takes with it whatever was promised for a length of time.
+    /// Whether the store dropped a lease between these times, which excuses an early end to a hold,
+    /// a record or a charge.
     pub fn dropped_a_lease(&self, from: Millis, to: Millis) -> bool {
         self.faults.iter().any(|(at, it)| *it == Fault::LeaseDropped && (from..=to).contains(at))
     }
 
-    /// When the first copy of this Reserve was sent: that one may have done the work.
+    /// When the first copy of this Reserve was sent. That copy may be the one that took effect.
     pub fn first_sent(&self, call: &Call) -> Millis {
         let has_copies = call.ask().is_some_and(|ask| ask.attempt_id.is_some());
         let copies = self.calls.iter().filter(|copy| has_copies && copy.request == call.request);

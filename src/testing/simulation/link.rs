@@ -13,7 +13,7 @@ use crate::{
 
 /// The longest that the etcd store waits for an answer.
 const TIMEOUT: Millis = 2 * SECOND;
-/// The longest after it was sent that a request takes effect.
+/// A request takes effect at most this long after it was sent.
 const MAX_LATENESS: Millis = 5 * SECOND;
 /// etcd ends a lease up to this late.
 const LEASE_OVERRUN: Millis = 600;
@@ -80,7 +80,7 @@ impl Link {
         }
     }
 
-    /// It lands even if the replica has crashed by then.
+    /// Delivers the request late, even if the replica has crashed by then.
     fn deliver_after<T>(&self, delay: Millis, request: impl Fn(&Arc<World>) -> T + Send + 'static) {
         let world = self.world.clone();
         tokio::spawn(async move {
@@ -130,7 +130,7 @@ impl Store for Link {
                 return Err(Error::TooLarge);
             }
             if puts && is_full(world) {
-                // etcd can say so of a write that it has applied.
+                // etcd can report that it is full for a write that it has applied.
                 world.state().replicas[replica].doubts += 1;
                 if world.dice.chance(30) {
                     world.store.apply_now(&steps)?;
@@ -165,7 +165,7 @@ impl Store for Link {
         .await
     }
 
-    /// Only a hint, which may come for no reason or not at all.
+    /// A wake-up is only a hint. It may come for no reason, or not come at all.
     async fn changed(&self, key: Bytes, seen: Seen, patience: Duration) {
         let world = &self.world;
         if world.state().is_stormy && world.dice.chance(world.scenario.mishaps) {

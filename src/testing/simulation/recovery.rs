@@ -13,16 +13,16 @@ use super::{
 };
 use crate::ledger::Error;
 
-/// For calls and late Txns to end, and then the leases of their holds and counters.
+/// Long enough for calls and late Txns to end, and then the leases of their holds and counters.
 const SETTLING: u64 = 16 * SECOND;
-/// Above every key of the clients, and not limited.
+/// A key that no client uses and no limit applies to.
 const FRESH_KEY: u32 = 1001;
 
 pub async fn check(world: &World) -> Result<(), Violation> {
     sleep(SETTLING).await;
     let keys: BTreeSet<_> = world.state().history.calls.iter().filter_map(Call::key).collect();
 
-    // The model judges these two: they show what all the calls before them left behind.
+    // The model judges these two replies, which show what all the earlier calls left behind.
     expect(world, Request::Admit { cost: 0 }, |it| matches!(it, Reply::Admitted { .. })).await?;
     expect(world, Request::ListClaims, |it| matches!(it, Reply::Claims { .. })).await?;
 

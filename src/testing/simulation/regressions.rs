@@ -39,7 +39,8 @@ async fn acquire(world: &World, ask: Ask) -> Attempt {
     world.call(1, Request::Reserve(ask), DAY).await.acquired().unwrap()
 }
 
-/// Replica 0 acquires and is not told. The client sends the call again to replica 1, and releases.
+/// Replica 0 acquires a key, but the store's answer is lost. The client sends the call again to
+/// replica 1, and releases the key.
 async fn assert_stays_released(no_effect: bool, meanwhile: impl AsyncFnOnce(&World)) {
     let world = calm_world(Algorithm::Sliding);
     world.state().replicas[0].misses_next_record = true;

@@ -1,5 +1,5 @@
-//! What a seed decides before the run begins. Each kind of fault is left out of many runs, or the
-//! loud ones would drown the subtle.
+//! What a seed decides before the run begins. Each kind of fault is left out of many runs, because
+//! drastic faults would otherwise hide the effects of subtle faults.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use crate::{ledger::Millis, policy::Policy};
 pub const SECOND: Millis = 1000;
 pub const DAY: Millis = 24 * 3600 * SECOND;
 
-/// Of committed and of abandoned records. It outlasts the latest Txn.
+/// The retention of committed and of abandoned records. It is longer than any Txn can be late.
 pub const RETENTION: Millis = 10 * SECOND;
 pub const WINDOW: Millis = 4 * SECOND;
 pub const RATE_MAX: u64 = 10;
@@ -48,7 +48,7 @@ pub struct Scenario {
     pub counts_all: bool,
     /// The rate limit's maximum is set again as an override, so its counter has no lease.
     pub has_override: bool,
-    /// It goes on until every record must be gone.
+    /// The run goes on until every record must be gone.
     pub awaits_sweep: bool,
 }
 
@@ -76,7 +76,7 @@ impl Scenario {
         }
     }
 
-    /// Either edition must find the records that the other made.
+    /// The policy has two editions, and each must find the records that were made under the other.
     pub fn policy(&self, is_second_edition: bool) -> Policy {
         static POLICIES: LazyLock<Vec<Policy>> = LazyLock::new(|| (0..12).map(policy).collect());
         let index = self.algorithm as usize * 4 + usize::from(self.counts_all) * 2;
@@ -84,7 +84,7 @@ impl Scenario {
     }
 }
 
-/// "total" never refuses, and so shows what was charged over the whole run.
+/// The limit "total" never refuses, and so shows what was charged over the whole run.
 fn policy(index: usize) -> Policy {
     let algorithm = ["sliding", "fixed", "bucket"][index / 4];
     let counts = ["accepted", "all"][index / 2 % 2];
@@ -110,7 +110,7 @@ fn policy(index: usize) -> Policy {
     Policy::parse(&text).unwrap()
 }
 
-/// The other keys share no counter, and so make batches of many groups.
+/// Limits apply to even keys. Odd keys share no counter, and so make batches of many groups.
 pub fn is_limited(key: u32) -> bool {
     key.is_multiple_of(2)
 }

@@ -31,7 +31,7 @@ fn the_guarantees_hold() {
     let (seen, failures) = explore(seeds.clone());
     println!("seeds {seeds:?}: {seen:#?}");
     assert!(failures.is_empty(), "{failures:?} failed; replay one with `make simulate SEED=n`");
-    // A change that left the clients nothing to do would break no guarantee either.
+    // Runs in which nothing happened would break no guarantee, so check that everything did happen.
     let expected = "Acquired Admitted AlreadyCommitted Conflict Crash Duplicated InProgress Late \
         LeaseDropped LedgerFull NoRecord Outage QuotaExceeded RateLimited Refused Replayed ReplyLost \
         RequestLost ReservationLost Silence StoreFull StoreRestart StoreUnavailable Unresolved";
@@ -40,7 +40,8 @@ fn the_guarantees_hold() {
     }
 }
 
-/// Runs the seeds on every core. Counts each kind of reply and fault, and finds all that fail.
+/// Runs the seeds on every core. Returns a count of each kind of reply and fault, and the seeds
+/// that fail.
 fn explore(seeds: Range<u64>) -> (BTreeMap<String, u64>, Vec<u64>) {
     let (next, findings) = (AtomicU64::new(seeds.start), Mutex::new((BTreeMap::new(), Vec::new())));
     let work = || {

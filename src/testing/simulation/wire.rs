@@ -165,7 +165,7 @@ fn reserve(ask: Ask) -> proto::ReserveRequest {
     }
 }
 
-/// Every fourth is too large for its record, even compressed.
+/// Every fourth response is too large to be stored in its record, even when it is compressed.
 fn response(number: u32) -> proto::Response {
     let mut body = vec![0; if number.is_multiple_of(4) { 5000 } else { 8 }];
     Xoshiro256PlusPlus::seed_from_u64(number.into()).fill_bytes(&mut body);

@@ -43,24 +43,26 @@ pub struct State {
 #[derive(Clone)]
 pub struct Replica {
     pub engine: Engine,
-    /// Ends the replica's calls. Their clones of the engine are all that keeps a crashed one running.
+    /// Cancels the replica's calls, whose clones of the engine would keep a crashed replica
+    /// running.
     pub crashed: CancellationToken,
     pub clock_error: i64,
     pub cut_off_until: Millis,
-    /// Its next write of a record applies, and then times out.
+    /// The replica's next write of a record applies, and then times out.
     pub misses_next_record: bool,
-    /// Counts its writes whose outcome it was not told.
+    /// Counts the writes whose outcome the replica was not told.
     pub doubts: u32,
 }
 
 impl World {
-    /// It has no replicas yet.
+    /// A world without replicas.
     pub fn new(scenario: Scenario, dice: Dice, defect: Option<Defect>) -> Arc<Self> {
         let (start, (store, wire, state)) = (Instant::now(), Default::default());
         Arc::new(Self { scenario, defect, dice, store, start, wire, state })
     }
 
-    /// The replicas refer to the world, which would otherwise never be dropped.
+    /// Returns the history and drops the replicas. They refer to the world, which would otherwise
+    /// never be dropped.
     pub fn end(&self) -> History {
         mem::take(&mut *self.state()).history
     }

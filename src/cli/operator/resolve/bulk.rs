@@ -23,7 +23,8 @@ use crate::{
     },
 };
 
-/// Enough for the ledger to write many in one step, and few enough not to crowd live traffic out.
+/// With this many calls, the ledger can write many records at once, and live traffic still has
+/// room.
 const CALLS_IN_FLIGHT: usize = 32;
 
 struct Report {

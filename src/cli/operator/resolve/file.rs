@@ -12,7 +12,7 @@ use crate::{
     proto::{self, ResolveRequest, resolve_request::Verdict},
 };
 
-/// It allows other members, so that a record as `semel list --json` prints it is a valid line.
+/// A line may have other members, so that a record as `semel list --json` prints it is valid.
 #[derive(Default, Deserialize)]
 struct Line {
     id: String,
@@ -22,8 +22,8 @@ struct Line {
     response: Option<Response>,
 }
 
-/// A response as `semel get --json` prints it. A mistyped member would be replayed as missing for
-/// as long as the record is kept, so it is refused.
+/// A response as `semel get --json` prints it. Unknown members are refused. Otherwise a mistyped
+/// member would be missing from every replay, for as long as the record is kept.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Response {

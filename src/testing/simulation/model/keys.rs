@@ -1,7 +1,7 @@
 //! Guarantees 1 to 4, one key at a time.
 //!
 //! Fences put a key's attempts in order, so no search for an order is needed. A call may take
-//! effect at any time after it was sent, and one that was acknowledged did so before it ended.
+//! effect at any time after it was sent, but an acknowledged call took effect before it ended.
 
 use std::collections::BTreeMap;
 
@@ -206,7 +206,7 @@ impl Key<'_> {
         self.calls.iter().copied().filter(move |call| call.by() == Some(attempt))
     }
 
-    /// Whether no other call can have taken over the attempt that sent this one.
+    /// Whether it is certain that no other call took over the attempt that sent `call`.
     fn none_resumed(&self, call: &Call) -> bool {
         !self.calls.iter().any(|it| {
             it.sent <= call.ended

@@ -43,7 +43,8 @@ fn no_span_holds_too_many(
     }
 }
 
-/// What the rate limit may admit between two true times, which clocks can stretch.
+/// The most that the rate limit may admit between two true times. Wrong clocks can make the span
+/// look longer.
 fn most_allowed(scenario: &Scenario, from: Millis, to: Millis) -> u64 {
     let span = to - from + 2 * scenario.skew;
     match scenario.algorithm {
@@ -62,7 +63,7 @@ fn only_work_is_charged(history: &History, audit: &Call, work: &[Charge], to: &m
     let surely = work.iter().filter(|it| it.call.precedes(audit)).map(|it| cost(it.call)).sum();
     let doubtful = history.calls.iter().filter(|it| it.sent < audit.sent && it.is_in_doubt());
     let unseen = doubtful.map(|call| match call.request {
-        // It may have acquired unawares, been taken over, and acquired again.
+        // The Reserve may have acquired unawares, been taken over, and acquired again.
         Request::Reserve(_) if call.troubled => 2 * cost(call),
         _ if call.is_unanswered() => cost(call),
         _ => 0,
@@ -71,7 +72,7 @@ fn only_work_is_charged(history: &History, audit: &Call, work: &[Charge], to: &m
     to.require(is_right, ExactLimits, "the total is not the sum of the work", &[audit]);
 }
 
-/// In order of ending.
+/// The calls that were surely charged, in the order in which they ended.
 fn charges(history: &History, counts_all: bool) -> Vec<Charge<'_>> {
     let mut attempts = Vec::new();
     let charged = history.calls.iter().filter(|call| match call.reply {

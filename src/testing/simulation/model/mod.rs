@@ -111,7 +111,8 @@ fn failures(scenario: &Scenario, history: &History, findings: &mut Findings) {
         };
         findings.require(has_cause, Promise::TrueAnswers, "nothing explains the error", &[call]);
 
-        // Its wait; then 6 s each for the last look at its record and for reading the response.
+        // A call may take its wait, then 6 s for the last look at its record and 6 s to read the
+        // response. One second is spare.
         let limit = call.ask().map_or(0, |ask| ask.wait) + 13 * SECOND;
         findings.require(call.ended - call.sent <= limit, Promise::Progress, "it hung", &[call]);
     }

@@ -51,7 +51,7 @@ fn claim<'a>(scenario: &Scenario, history: &History, call: &'a Call) -> Option<C
     let may_follow = |it: &&Call| it.is_in_doubt() || it.ended >= first_sent;
     let may_undo = |it: &&Call| match it.request {
         Request::Release { by, no_effect: true } | Request::Commit { by, give_back: true, .. } => {
-            // Only the record's own attempts can: no other request gives this claim back.
+            // A Release or a Commit gives this claim back only if it is for the same record.
             call.acquired().is_some_and(|attempt| attempt.record == by.record)
         }
         _ => gives_back(it, resource),
@@ -78,7 +78,7 @@ fn wanted(call: &Call) -> Option<u32> {
     }
 }
 
-/// A later attempt takes nothing: it inherits.
+/// Whether the call took its claim. A later attempt takes none, because it inherits the claims.
 fn took(call: &Call) -> bool {
     call.reply == Reply::Done || call.acquired().is_some_and(|attempt| attempt.number == 1)
 }
