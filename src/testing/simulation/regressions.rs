@@ -1,4 +1,4 @@
-//! Histories written out by hand, so that they outlive any change to what a seed draws.
+//! Histories spelled out call by call, so that they outlive any change to what a seed draws.
 
 use std::sync::Arc;
 

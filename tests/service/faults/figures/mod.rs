@@ -1,4 +1,5 @@
-//! `make measure-faults`: prints the figures in `docs/internals/faults.md`. No figure fails it.
+//! `make measure-faults`: prints the figures in `docs/internals/faults.md`. It fails if
+//! a figure is past its bound.
 
 mod claims;
 mod floods;
