@@ -112,8 +112,8 @@ impl Headroom {
             self.refused = true;
             return Err(Error::LedgerFull);
         }
-        // Other replicas may be granting too, so each takes only a quarter of what is left until the
-        // next measure. Callers send the refused calls again.
+        // Other replicas may be granting too, so each takes only a quarter of what is left until
+        // the next measure. Callers send the refused calls again.
         let quarter = free.saturating_sub(need(own)) / 4;
         if needed > need(own).saturating_add(quarter) && self.own.holds > own.holds {
             return Err(Error::Overloaded);

@@ -87,7 +87,7 @@ pub struct Gateway {
     auth: Option<AuthService>,
     /// The request headers that decide anything here.
     read_headers: Vec<HeaderName>,
-    /// The two budgets are apart, so that new requests cannot take the room that finished work needs.
+    /// The budgets are apart, so that new requests cannot take the room that finished work needs.
     request_budget: Budget,
     response_budget: ResponseBudget,
     /// Connections, and the attempts that outlive them. A drain waits for all.

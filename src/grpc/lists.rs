@@ -1,7 +1,7 @@
 //! Counts the entries of a request's lists and maps before it is decoded.
 //!
 //! An empty entry takes two bytes on the wire and hundreds in memory. The count follows the protos'
-//! descriptors, so it covers every repeated field. The ledger applies each field's own, lower limit.
+//! descriptors, so it covers every repeated field. The ledger applies each field's lower limit.
 
 use foldhash::HashMap;
 use prost::{

@@ -79,7 +79,7 @@ impl Alias {
                     other.from
                 ));
             }
-            // Two aliases with one target cannot disagree: "/api/v1" and "/api/v2" may both be "/api".
+            // Aliases with one target cannot disagree: "/api/v1" and "/api/v2" may both be "/api".
             let Some(rest) = below(&other.from, to).filter(|_| other.to != *to) else { continue };
             let ambiguous = format!("{}{rest}", self.from);
             if !all.iter().any(|alias| alias.from == ambiguous) {

@@ -77,7 +77,7 @@ impl<'a> Table<'a> {
 }
 
 impl<'a> Setting<'a> {
-    /// A mistake that points at the value. `complaint` continues a sentence that begins with the key.
+    /// A mistake that points at the value. `complaint` ends a sentence that begins with the key.
     pub fn mistake(self, complaint: impl Display) -> Mistake {
         Mistake::new(self.value.span().start, format!("`{}` {complaint}", self.key.escape_debug()))
     }

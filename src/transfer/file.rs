@@ -1,4 +1,4 @@
-//! The export file, which `docs/internals/architecture.md` describes. Every later release must read it.
+//! The export file, which every later release must read. See `docs/internals/architecture.md`.
 
 use std::io::ErrorKind;
 

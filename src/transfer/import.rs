@@ -27,7 +27,7 @@ use crate::{
     },
 };
 
-/// The old store may have given out more fences after a backup was taken. This leaves room for them.
+/// Leaves room for the fences that the old store may have given out after a backup was taken.
 pub const FENCE_GAP: Revision = 1_000_000_000;
 const WRITES_PER_STEP: usize = 100;
 const BLOCKS_AT_ONCE: usize = 3;

@@ -42,7 +42,7 @@ impl Attempt {
     }
 
     /// Names the key in your own database. Unlike the record id, it is the same after the key was
-    /// freed and on a new, empty ledger. It is empty for an exempt request, and from a 0.1.0 ledger.
+    /// freed and on a new, empty ledger. It is empty for an exempt request, or on a 0.1.0 ledger.
     pub fn key_id(&self) -> &str {
         &self.0.reservation.key_id
     }

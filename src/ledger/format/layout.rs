@@ -1,8 +1,8 @@
 //! The kinds of key that a ledger has, and how to tell them from the keys of another ledger.
 //!
 //! On etcd one ledger's prefix may extend another's, as `/semel/risk` does `/semel`. A key that was
-//! built from a request cannot be the other ledger's, since it holds a hash. But a walk over a whole
-//! kind meets the other ledger's keys, and must pass over them.
+//! built from a request cannot be the other ledger's, since it holds a hash. But a walk over a
+//! whole kind meets the other ledger's keys, and must pass over them.
 
 use bytes::Bytes;
 
@@ -28,7 +28,7 @@ pub enum Role {
 
 pub const LARGE_RESPONSES: u8 = b'b';
 
-/// An export has the kinds in this order. Holds come last, so that they do not run during an import.
+/// An export has the kinds in this order. Holds come last, so they do not run during an import.
 pub const KINDS: &[Kind] = &[
     Kind { letter: LARGE_RESPONSES, length: 49, role: Role::Contents },
     Kind { letter: b'r', length: 49, role: Role::Contents },

@@ -37,8 +37,8 @@ impl Ticks {
         tick.to_be_bytes().to_vec().into()
     }
 
-    /// The tick by which `length` has surely passed since `tick` was read. The tick after `tick` may
-    /// come at once, so it does not count as a period.
+    /// The tick by which `length` has surely passed since `tick` was read. The tick after `tick`
+    /// may come at once, so it does not count as a period.
     pub fn after(self, tick: u64, length: Duration) -> u64 {
         tick.saturating_add(1 + millis(length).div_ceil(millis(self.period)))
     }

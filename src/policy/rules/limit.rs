@@ -44,7 +44,7 @@ pub enum Algorithm {
     Sliding,
     /// Admits `max` in each window, and aligns the windows to UTC.
     Fixed,
-    /// Refills by `max` in each `window`. The bucket holds `burst`, which is `max` unless it is set.
+    /// Refills by `max` in each `window`. The bucket holds `burst`, which defaults to `max`.
     Bucket { burst: Option<u64> },
 }
 

@@ -2,8 +2,8 @@
 //!
 //! After a failure redb must be reopened, which reads the whole file. Writes are refused untried
 //! for ten times as long as that took, so that most of the time goes to serving reads. A large
-//! file rests for up to a minute, so a disk that was full is probed, and the rest ends once the disk
-//! has been cleared.
+//! file rests for up to a minute, so a disk that was full is probed, and the rest ends once the
+//! disk has been cleared.
 
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};

@@ -53,7 +53,7 @@ impl Cluster {
         }
     }
 
-    /// Makes a request. After a failure it tries another member, if repeating is sure to be harmless.
+    /// Makes a request. After a failure it tries another member, if a repeat is surely harmless.
     pub async fn call<T, F>(
         &self,
         effect: Effect,

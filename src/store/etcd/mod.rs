@@ -141,7 +141,7 @@ impl Store for Etcd {
         let shared = txn::shared_guard(steps);
         let mut answer = self.txn(Effect::Writes, || self.keys.nested(steps, shared)).await?;
         if shared.is_some() && !answer.succeeded {
-            // The shared guard failed, so nothing was applied. Each step now compares it for itself.
+            // The shared guard failed, so nothing was applied. Each step now compares it itself.
             answer = self.txn(Effect::Writes, || self.keys.nested(steps, None)).await?;
         }
         self.keys.nested_results(steps, answer).ok_or_else(|| Error::Unknown(MISSHAPEN.into()))

@@ -9,7 +9,7 @@ use crate::{
 
 pub struct Forget {
     id: RecordId,
-    /// It goes on the tombstone, so that this call knows its own write if the store's reply is lost.
+    /// The tombstone holds this, so the call knows its own write if the store's reply is lost.
     nonce: Nonce,
 }
 
