@@ -103,10 +103,10 @@ async fn new_keys_stop_near_the_quota_until_records_expire() {
 
     let adds_a_record = async || {
         let seed = rand::random::<u64>();
-        match semel.ledger().reserve(request(&seed.to_string())).await {
+        match semel.try_reserve(&request(&seed.to_string())).await {
             Ok(answer) => {
                 let large = Response { body: noise(seed, 100_000).into(), ..response("") };
-                let token = answer.into_inner().reservation.unwrap().token;
+                let token = answer.reservation.unwrap().token;
                 semel.commit(&token, large).await.is_ok()
             }
             Err(status) => {
