@@ -152,12 +152,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let (address, ops_address) = (args.listen, args.ops_listen);
     let gateway = Gateway::new(args.into_settings(), ledger)?;
-    let listener = listen("HTTP", address).await?;
+    let listener = listen("HTTP", address)?;
 
     // The gateway is ready even while the ledger is down, because taking every pod out of service
     // would help nobody.
     let (ready, readiness) = watch::channel(true);
-    telemetry.serve_ops(listen("ops", ops_address).await?, readiness);
+    telemetry.serve_ops(listen("ops", ops_address)?, readiness);
     let stop = async {
         shutdown.await;
         ready.send_replace(false);

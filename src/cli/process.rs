@@ -5,17 +5,25 @@ use std::{io, net::SocketAddr};
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
 };
 
 /// Binds the address, and prints `Listening for PURPOSE on ADDRESS` with the port that it got.
-pub async fn listen(purpose: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen for {purpose} on {address}"))?;
+pub fn listen(purpose: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let listener =
+        bind(address).with_context(|| format!("cannot listen for {purpose} on {address}"))?;
     println!("Listening for {purpose} on {}", listener.local_addr()?);
     Ok(listener)
+}
+
+/// `TcpListener::bind` queues only 128 connections, and a burst of more has some of them reset.
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    const BACKLOG: u32 = 8192;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 /// The usual soft limit of 1,024 open files is far below the connections that we accept.

@@ -106,8 +106,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let draining = CancellationToken::new();
     let ready = readiness(engine.ready(), draining.clone());
-    let listener = listen("gRPC", args.listen).await?;
-    telemetry.serve_ops(listen("ops", args.ops_listen).await?, ready.clone());
+    let listener = listen("gRPC", args.listen)?;
+    telemetry.serve_ops(listen("ops", args.ops_listen)?, ready.clone());
     let (flags, address) = (args.security.grpcurl_flags(), listener.local_addr()?);
     println!("Try: grpcurl {flags} -d '{example}' {address} semel.v1.Ledger/Reserve");
 

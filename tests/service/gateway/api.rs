@@ -17,7 +17,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::{io, net::TcpListener, sync::watch, time::sleep};
+use tokio::{io, net::TcpSocket, sync::watch, time::sleep};
 
 use crate::support::eventually;
 
@@ -37,7 +37,11 @@ impl Api {
     }
 
     pub async fn start_on(port: u16) -> Self {
-        let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(([127, 0, 0, 1], port).into()).unwrap();
+        // A burst must not overflow the queue of connections.
+        let listener = socket.listen(8192).unwrap();
         let address = listener.local_addr().unwrap();
         let api = Self { address, seen: Arc::default(), gate: watch::Sender::new(false) };
         let served = api.clone();

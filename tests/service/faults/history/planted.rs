@@ -58,9 +58,11 @@ async fn a_counter_written_without_its_compare_is_caught() {
     is_caught(plant, &[LIMITS, quotas::violations]).await;
 }
 
-/// Whether this writes a record in the plain format whose first field, its stage, is Committed.
+/// Whether this writes a record in the plain format whose stage, which follows the checksum's six
+/// bytes, is Committed.
 fn commits(write: &PbTxnRequestOp) -> bool {
-    value_put(write, RECORDS).is_some_and(|value| value.starts_with(&[1, 0x08, 1]))
+    value_put(write, RECORDS)
+        .is_some_and(|value| matches!(value, [1, _, _, _, _, _, _, 0x08, 1, ..]))
 }
 
 /// Records ever longer histories until each check has failed, since a fault shows only by chance.
