@@ -60,6 +60,11 @@ impl Budget {
         self.used() >= self.bound / 10 * 9
     }
 
+    /// Whether this share alone holds half of the budget.
+    pub fn holds_half(&self) -> bool {
+        self.held() >= self.bound / 2
+    }
+
     /// Room for nothing yet, which can grow.
     pub fn empty_room(&self) -> Room {
         Room { budget: self.clone(), bytes: 0 }
@@ -86,7 +91,11 @@ impl Budget {
 
     /// The use of the whole pool from which this budget refuses more.
     fn limit(&self) -> usize {
-        self.bound.saturating_sub(self.own.as_ref().map_or(0, |own| own.load(SeqCst) / 4))
+        self.bound.saturating_sub(self.held() / 4)
+    }
+
+    fn held(&self) -> usize {
+        self.own.as_ref().map_or(0, |own| own.load(SeqCst))
     }
 }
 

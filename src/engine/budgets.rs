@@ -18,7 +18,7 @@ pub const ITEM_BYTES: usize = 4 << 10;
 pub const CALL_BYTES: usize = ITEM_BYTES + (8 << 10);
 
 /// What a call takes room for. Each purpose has a budget of its own.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     /// To start work, or only to read.
     Starting,
@@ -61,6 +61,27 @@ impl Budgets {
         let mut shares = self.shares.lock().expect("never poisoned");
         let new_shares = || self.by_purpose.each_ref().map(Budget::share);
         let shares = shares.entry(namespace).or_insert_with(new_shares);
+        // A namespace whose Commits are piling up must not start work that adds to them.
+        if purpose == Purpose::Starting && shares[Purpose::Finishing as usize].holds_half() {
+            return Err(Error::Overloaded);
+        }
         shares[purpose as usize].take(bytes).ok_or(Error::Overloaded)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commits_that_pile_up_hold_back_only_their_own_namespaces_new_work() {
+        let budgets = Budgets::new();
+        let [busy, other] = ["busy", "other"].map(|name| Some(NamespaceId::of(name)));
+        let commits = budgets.take(busy, Purpose::Finishing, 24 * MIB).unwrap();
+        assert!(budgets.take(busy, Purpose::Starting, CALL_BYTES).is_err());
+        assert!(budgets.take(busy, Purpose::Finishing, CALL_BYTES).is_ok());
+        assert!(budgets.take(other, Purpose::Starting, CALL_BYTES).is_ok());
+        drop(commits);
+        assert!(budgets.take(busy, Purpose::Starting, CALL_BYTES).is_ok());
     }
 }

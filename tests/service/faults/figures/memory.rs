@@ -35,7 +35,9 @@ async fn peak_memory_under_overload() {
         let flags = ["--quota-backend-bytes=8000000000", "--snapshot-count=500"];
         let etcd = (store == Store::Etcd).then(|| Etcd::start_with(1, &flags));
         let mut semel = Cluster::without_replicas(etcd, PLAIN);
-        semel.add(semel.serve()).await;
+        // Memory must be what refuses calls, not the room kept for Commits that never come.
+        let quota = (store == Store::Etcd).then_some("--etcd-quota-bytes=1000000000000");
+        semel.add(quota.into_iter().fold(semel.serve(), Launch::arg)).await;
 
         let capacity = Load::on(&semel).capacity().await;
         let at_capacity = peak_mebibytes(&semel);
