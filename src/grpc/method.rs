@@ -45,6 +45,8 @@ static METHODS: &[Method] = &methods! {
     Ledger / Batch: Mixed,
     Ledger / Extend: Finishing,
     Ledger / Release: Finishing,
+    Ledger / Settle: Finishing,
+    Ledger / GetUsage: Starting,
     Ledger / UpdateClaims: Mixed,
     Ledger / Get: Starting,
     // Operators are needed most during an overload.
@@ -53,6 +55,7 @@ static METHODS: &[Method] = &methods! {
     Admin / Redact: Finishing,
     Admin / Forget: Finishing,
     Admin / SetOverride: Finishing,
+    Admin / ResetUsage: Finishing,
     Admin / ListOverrides: Mixed,
     Admin / ListClaims: Mixed,
 };
@@ -64,7 +67,7 @@ impl Method {
     }
 
     pub fn only_reads(&self) -> bool {
-        self.name == "Get" || self.name.starts_with("List")
+        self.name.starts_with("Get") || self.name.starts_with("List")
     }
 }
 

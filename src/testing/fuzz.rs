@@ -219,7 +219,12 @@ impl Ledger {
             call(engine.extend(proto::ExtendRequest { token: token(), ..<_>::default() }, context)),
             call(self.commit(token(), Vec::new())),
             call(engine.release(
-                proto::ReleaseRequest { token: token(), no_effect: true, reason: String::new() },
+                proto::ReleaseRequest {
+                    token: token(),
+                    no_effect: true,
+                    reason: String::new(),
+                    ..Default::default()
+                },
                 context,
             )),
             call(engine.resolve(resolve, context)),
@@ -246,7 +251,8 @@ impl Ledger {
 
     async fn commit(&self, token: String, body: Vec<u8>) -> Result<proto::CommitResponse, Error> {
         let response = Some(proto::Response { body: body.into(), ..<_>::default() });
-        let request = proto::CommitRequest { token, response, give_back_claims: false };
+        let request =
+            proto::CommitRequest { token, response, give_back_claims: false, ..Default::default() };
         self.engine.commit(request, &self.context).await
     }
 
@@ -262,7 +268,8 @@ impl Ledger {
     async fn raise_limits(&self) -> Result<(), Error> {
         for rule in ["sliding", "fixed", "bucket"] {
             let subject = [("scope".into(), "scope".into())].into();
-            let wanted = proto::Override { rule: rule.into(), subject, max: Some(5) };
+            let wanted =
+                proto::Override { rule: rule.into(), subject, max: Some(5), ..Default::default() };
             let request = proto::SetOverrideRequest { r#override: Some(wanted), ..<_>::default() };
             self.engine.set_override(request, &self.context).await?;
         }

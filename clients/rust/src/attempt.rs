@@ -104,7 +104,7 @@ impl Attempt {
     pub(super) async fn extend(&self, checkpoint: Option<Checkpoint>) -> Result<(), Status> {
         let Some(Holder { client, hold, held_until }) = &self.0.holder else { return Ok(()) };
         let token = self.reservation().token.clone();
-        let request = ExtendRequest { token, hold: *hold, checkpoint };
+        let request = ExtendRequest { token, hold: *hold, checkpoint, ..Default::default() };
         let extend = |mut ledger: Stub, call| async move { ledger.extend(call).await };
         match client.replicas.timed_call(&request, None, client.resend_for, extend).await {
             Ok((reply, sent)) => {

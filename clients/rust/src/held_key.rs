@@ -47,6 +47,7 @@ impl HeldKey {
             token: self.attempt.reservation().token.clone(),
             response: Some(fit_to_send(response)),
             give_back_claims: self.attempt.gives_back_claims(),
+            ..Default::default()
         };
         self.finish(request, |mut ledger, call| async move { ledger.commit(call).await }).await
     }
@@ -57,6 +58,7 @@ impl HeldKey {
             token: self.attempt.reservation().token.clone(),
             no_effect,
             reason: reason.to_owned(),
+            ..Default::default()
         };
         self.finish(request, |mut ledger, call| async move { ledger.release(call).await }).await
     }

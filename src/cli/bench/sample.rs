@@ -82,7 +82,15 @@ impl Samples {
     pub fn admit(&self, number: u64) -> proto::AdmitRequest {
         let proto::Key { namespace, scope, method, path, .. } = self.key(number);
         let attributes = self.args.attributes.iter().cloned().collect();
-        proto::AdmitRequest { namespace, scope, method, path, attributes, cost: None }
+        proto::AdmitRequest {
+            namespace,
+            scope,
+            method,
+            path,
+            attributes,
+            cost: None,
+            ..Default::default()
+        }
     }
 
     pub fn response(&self, number: u64) -> proto::Response {

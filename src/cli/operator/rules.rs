@@ -48,6 +48,7 @@ impl Usage {
             path: self.path,
             attributes: self.attribute.into_iter().collect(),
             cost: Some(0),
+            ..Default::default()
         };
         let remote = Remote::new(&self.connection)?;
         let admit = async |to| LedgerClient::new(to).admit(request.clone()).await;
@@ -94,7 +95,12 @@ impl Override {
         let subject = self.subject.into_iter().collect();
         let request = proto::SetOverrideRequest {
             namespace: self.within.namespace,
-            r#override: Some(proto::Override { rule, subject, max: self.max }),
+            r#override: Some(proto::Override {
+                rule,
+                subject,
+                max: self.max,
+                ..Default::default()
+            }),
         };
         let set = async |to| AdminClient::new(to).set_override(request.clone()).await;
         // A rule that has left the policy has no usage.

@@ -74,12 +74,16 @@ impl Admin for Api {
         audit.close(self.answer("Forget", request, Engine::forget).await)
     }
 
+    async fn reset_usage(&self, _: Request<ResetUsageRequest>) -> Reply<ResetUsageResponse> {
+        Err(Status::unimplemented("ResetUsage"))
+    }
+
     async fn set_override(
         &self,
         request: Request<SetOverrideRequest>,
     ) -> Reply<SetOverrideResponse> {
         let SetOverrideRequest { namespace, r#override } = request.get_ref();
-        let Override { rule, subject, max } = r#override.clone().unwrap_or_default();
+        let Override { rule, subject, max, .. } = r#override.clone().unwrap_or_default();
         // A subject may be a credential, so the audit line shows only its hash, which is the same
         // as in its counter's key.
         let subject = crate::ledger::subject_hash(namespace, &rule, &subject);

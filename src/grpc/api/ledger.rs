@@ -53,6 +53,14 @@ impl Ledger for Api {
         self.answer("Admit", request, Engine::admit).await
     }
 
+    async fn settle(&self, _: Request<SettleRequest>) -> Reply<SettleResponse> {
+        Err(tonic::Status::unimplemented("Settle"))
+    }
+
+    async fn get_usage(&self, _: Request<GetUsageRequest>) -> Reply<GetUsageResponse> {
+        Err(tonic::Status::unimplemented("GetUsage"))
+    }
+
     async fn update_claims(
         &self,
         request: Request<UpdateClaimsRequest>,

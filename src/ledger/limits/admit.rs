@@ -27,7 +27,7 @@ pub struct Admitted {
 
 impl Admit {
     pub fn new(namespaces: &Namespaces, request: &proto::AdmitRequest) -> Result<Self, Error> {
-        let proto::AdmitRequest { namespace, scope, method, path, attributes, cost } = request;
+        let proto::AdmitRequest { namespace, scope, method, path, attributes, cost, .. } = request;
         let (_, namespace) = namespaces.named(namespace)?;
         check::text("scope", scope)?;
         check::text("method", method)?;

@@ -135,7 +135,7 @@ pub struct Release {
 
 impl Release {
     pub fn new(request: &proto::ReleaseRequest) -> Result<Self, Error> {
-        let proto::ReleaseRequest { token, no_effect, reason } = request;
+        let proto::ReleaseRequest { token, no_effect, reason, .. } = request;
         let reason = reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned();
         Ok(Self { token: Token::parse(token)?, no_effect: *no_effect, reason })
     }

@@ -99,7 +99,7 @@ fn charges_dated_a_day_ahead_go_with_their_lease_and_an_override_stays() {
     for algorithm in ALGORITHMS {
         let mut ledger = Ledger::new(&limit(algorithm, 3, "1m"));
         let subject = [("scope".into(), "acme".into())].into();
-        let raised = Override { rule: "calls".into(), subject, max: Some(5) };
+        let raised = Override { rule: "calls".into(), subject, max: Some(5), ..Default::default() };
         let request = SetOverrideRequest { r#override: Some(raised), ..Default::default() };
         ledger.decide(SetOverride::new(&ledger.namespaces, request).unwrap()).unwrap();
 

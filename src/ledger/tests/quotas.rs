@@ -53,7 +53,12 @@ impl Ledger {
                 proto::CommitRequest { token, give_back_claims: true, ..Default::default() };
             self.decide(Commit::new(&self.namespaces, request).unwrap()).unwrap();
         } else {
-            let request = proto::ReleaseRequest { token, no_effect: true, reason: String::new() };
+            let request = proto::ReleaseRequest {
+                token,
+                no_effect: true,
+                reason: String::new(),
+                ..Default::default()
+            };
             self.decide(Release::new(&request).unwrap()).unwrap();
         }
     }

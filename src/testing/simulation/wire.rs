@@ -46,13 +46,19 @@ impl Wire {
             }
             Request::Commit { by, response: number, give_back: give_back_claims } => {
                 let (token, response) = (self.token(by), Some(response(number)));
-                let request = proto::CommitRequest { token, response, give_back_claims };
+                let request = proto::CommitRequest {
+                    token,
+                    response,
+                    give_back_claims,
+                    ..Default::default()
+                };
                 engine.commit(request, context).await.map(|_| Reply::Done)
             }
             Request::Extend { by, hold, checkpoint } => {
                 let checkpoint = checkpoint.map(|step| proto::Checkpoint { step, data: "".into() });
                 let (token, hold) = (self.token(by), duration(hold));
-                let request = proto::ExtendRequest { token, hold, checkpoint };
+                let request =
+                    proto::ExtendRequest { token, hold, checkpoint, ..Default::default() };
                 engine.extend(request, context).await.map(|_| Reply::Done)
             }
             Request::Release { by, no_effect } => {
@@ -60,6 +66,7 @@ impl Wire {
                     token: self.token(by),
                     no_effect,
                     reason: String::new(),
+                    ..Default::default()
                 };
                 engine.release(request, context).await.map(|_| Reply::Done)
             }
@@ -87,7 +94,12 @@ impl Wire {
             }
             Request::SetOverride => {
                 let subject = [("scope".into(), SCOPE.into())].into();
-                let wanted = proto::Override { rule: "rate".into(), subject, max: Some(RATE_MAX) };
+                let wanted = proto::Override {
+                    rule: "rate".into(),
+                    subject,
+                    max: Some(RATE_MAX),
+                    ..Default::default()
+                };
                 let request =
                     proto::SetOverrideRequest { r#override: Some(wanted), ..<_>::default() };
                 engine.set_override(request, context).await.map(|_| Reply::Done)

@@ -53,6 +53,7 @@ async fn items_are_answered_in_order_and_fail_alone(store: Store) {
                 token: c.token,
                 no_effect: true,
                 reason: String::new(),
+                ..Default::default()
             }),
             "released",
         ),

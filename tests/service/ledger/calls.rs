@@ -63,7 +63,8 @@ impl Replica {
         subject: &BTreeMap<String, String>,
         max: Option<u64>,
     ) -> Result<Usage, Status> {
-        let change = Override { rule: rule.into(), subject: subject.clone(), max };
+        let change =
+            Override { rule: rule.into(), subject: subject.clone(), max, ..Default::default() };
         let call = SetOverrideRequest { namespace: namespace.into(), r#override: Some(change) };
         let reply = patiently(|| async { self.admin().set_override(call.clone()).await }).await?;
         Ok(reply.usage.expect("SetOverride has the usage"))

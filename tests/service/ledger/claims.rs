@@ -78,7 +78,8 @@ async fn freeing_a_key_gives_back_only_what_it_alone_took(store: Store) {
                 semel.release(&token, true).await.unwrap();
             } else {
                 let (token, response) = (token.clone(), Some(response("declined")));
-                let commit = CommitRequest { token, response, give_back_claims: true };
+                let commit =
+                    CommitRequest { token, response, give_back_claims: true, ..Default::default() };
                 semel.ledger().commit(commit).await.unwrap();
             }
             let left = other.resources(&owner, "projects").await;
@@ -98,7 +99,12 @@ async fn an_abandoned_attempt_keeps_its_claims_for_the_next(store: Store) {
     assert_eq!(second.claims, first.claims);
     assert_eq!(semel.claims(&acme, "projects").await, first.claims);
 
-    let commit = CommitRequest { token: second.token, response: None, give_back_claims: true };
+    let commit = CommitRequest {
+        token: second.token,
+        response: None,
+        give_back_claims: true,
+        ..Default::default()
+    };
     semel.ledger().commit(commit).await.unwrap();
     assert_eq!(semel.claims(&acme, "projects").await, []);
 }

@@ -92,9 +92,10 @@ async fn overrides_are_listed_in_pages(store: Store) {
             rule: rule.into(),
             subject: pairs(&[(name, &format!("é/{max}"))]),
             max: Some(max),
+            ..Default::default()
         }
     };
-    for Override { rule, subject, max } in (0..6).map(numbered) {
+    for Override { rule, subject, max, .. } in (0..6).map(numbered) {
         semel.set_override("", &rule, &subject, Some(99)).await.unwrap();
         semel.set_override("", &rule, &subject, max).await.unwrap();
     }

@@ -76,7 +76,8 @@ async fn a_record_says_why_its_latest_attempt_was_abandoned() {
     };
     let token = semel.acquire(&request("k")).await.token;
     for reason in ["€".repeat(100), "a repeat changes nothing".into()] {
-        let call = ReleaseRequest { token: token.clone(), no_effect: false, reason };
+        let call =
+            ReleaseRequest { token: token.clone(), no_effect: false, reason, ..Default::default() };
         patiently(|| async { semel.ledger().release(call.clone()).await }).await.unwrap();
         assert_eq!(why().await, (AbandonCause::Released, "€".repeat(85)));
     }

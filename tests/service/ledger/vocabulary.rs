@@ -102,11 +102,21 @@ pub fn assert_lasted(start: Instant, seconds: u64) {
 }
 
 pub fn extension(token: &str, hold: i64) -> ExtendRequest {
-    ExtendRequest { token: token.into(), hold: seconds(hold), checkpoint: None }
+    ExtendRequest {
+        token: token.into(),
+        hold: seconds(hold),
+        checkpoint: None,
+        ..Default::default()
+    }
 }
 
 pub fn saving(token: &str, step: u32, data: &str) -> ExtendRequest {
-    ExtendRequest { token: token.into(), hold: None, checkpoint: checkpoint(step, data) }
+    ExtendRequest {
+        token: token.into(),
+        hold: None,
+        checkpoint: checkpoint(step, data),
+        ..Default::default()
+    }
 }
 
 pub fn checkpoint(step: u32, data: &str) -> Option<Checkpoint> {

@@ -84,7 +84,12 @@ async fn tokens_and_record_ids_are_useless_to_a_client_of_another_namespace() {
 
     let commit = CommitRequest { token: token.clone(), ..Default::default() };
     let extend = ExtendRequest { token: token.clone(), ..Default::default() };
-    let release = ReleaseRequest { token: token.clone(), no_effect: true, reason: String::new() };
+    let release = ReleaseRequest {
+        token: token.clone(),
+        no_effect: true,
+        reason: String::new(),
+        ..Default::default()
+    };
     let get = |record| other.sends(GetRequest { record: Some(record) });
     let verdict = Some(resolve_request::Verdict::NoEffect(true));
     let resolve = ResolveRequest { record_id: record_id.clone(), attempt: 1, verdict };

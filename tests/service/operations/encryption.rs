@@ -19,7 +19,15 @@ async fn shown_by_a_dump(cluster: &Cluster, prefix: &str) -> Vec<&'static str> {
     let call = call.attribute("card", &secret("attribute")).body("text/plain", secret("request"));
     let token = cluster.acquire(&call).await.token;
     let checkpoint = Some(Checkpoint { step: 1, data: secret("checkpoint").into() });
-    cluster.extend(ExtendRequest { token: token.clone(), hold: None, checkpoint }).await.unwrap();
+    cluster
+        .extend(ExtendRequest {
+            token: token.clone(),
+            hold: None,
+            checkpoint,
+            ..Default::default()
+        })
+        .await
+        .unwrap();
     let dump = || etcdctl(cluster.etcd(), &["get", "--prefix", ""]);
     let while_held = dump();
 

@@ -10,7 +10,12 @@ use crate::support::{BuildReserve, Launch, Replica, free_port, patiently, reques
 
 async fn release(replica: &Replica, call: ReserveRequest, reason: &str) -> String {
     let reservation = replica.acquire(&call).await;
-    let call = ReleaseRequest { token: reservation.token, no_effect: false, reason: reason.into() };
+    let call = ReleaseRequest {
+        token: reservation.token,
+        no_effect: false,
+        reason: reason.into(),
+        ..Default::default()
+    };
     patiently(|| async { replica.ledger().release(call.clone()).await }).await.unwrap();
     reservation.record_id
 }

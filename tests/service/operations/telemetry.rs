@@ -195,8 +195,12 @@ async fn nothing_that_a_caller_sends_reaches_a_log_a_trace_or_a_metric() {
     ledger.reserve(stranger.sends(call)).await.unwrap_err();
     admin.redact(staff.sends(RedactRequest { record_id: SECRET.into() })).await.unwrap_err();
     admin.redact(staff.sends(RedactRequest { record_id })).await.unwrap();
-    let raised =
-        Override { rule: "writes".into(), subject: pairs(&[("card", SECRET)]), max: Some(5) };
+    let raised = Override {
+        rule: "writes".into(),
+        subject: pairs(&[("card", SECRET)]),
+        max: Some(5),
+        ..Default::default()
+    };
     let raise = SetOverrideRequest { r#override: Some(raised), ..Default::default() };
     admin.set_override(staff.sends(raise)).await.unwrap();
 

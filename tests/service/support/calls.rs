@@ -64,7 +64,12 @@ impl Replica {
     }
 
     pub async fn release(&self, token: &str, no_effect: bool) -> Result<(), Status> {
-        let call = ReleaseRequest { token: token.into(), no_effect, reason: String::new() };
+        let call = ReleaseRequest {
+            token: token.into(),
+            no_effect,
+            reason: String::new(),
+            ..Default::default()
+        };
         patiently(|| async { self.ledger().release(call.clone()).await }).await.map(drop)
     }
 

@@ -75,7 +75,10 @@ async fn peak_memory_for_a_batch_on_the_largest_records() {
             let save = async |path| {
                 let token = semel.acquire(&on(key, path)).await.token;
                 let checkpoint = Some(Checkpoint { step: 1, data: noise(path, 64 << 10).into() });
-                semel.extend(ExtendRequest { token, hold: None, checkpoint }).await.unwrap();
+                semel
+                    .extend(ExtendRequest { token, hold: None, checkpoint, ..Default::default() })
+                    .await
+                    .unwrap();
             };
             join_all((0..64).map(save)).await;
         }

@@ -159,6 +159,11 @@ async fn check_counters(semel: &Replica, scope: &str, tokens: &Tokens) {
     assert_eq!((usage[0].used, usage[0].max), (1, 7));
 
     let list = || async { semel.admin().list_overrides(ListOverridesRequest::default()).await };
-    let wanted = Override { rule: "projects".into(), subject: owner.attributes, max: Some(7) };
+    let wanted = Override {
+        rule: "projects".into(),
+        subject: owner.attributes,
+        max: Some(7),
+        ..Default::default()
+    };
     assert!(patiently(list).await.unwrap().overrides.contains(&wanted));
 }

@@ -91,14 +91,22 @@ fn item(call: &Call) -> Item {
             match *finish {
                 Finish::Commit { response: id } => {
                     let response = Some(response(body(id)));
-                    Item::Commit(proto::CommitRequest { token, response, give_back_claims: false })
+                    Item::Commit(proto::CommitRequest {
+                        token,
+                        response,
+                        give_back_claims: false,
+                        ..Default::default()
+                    })
                 }
                 Finish::Extend => {
                     Item::Extend(proto::ExtendRequest { token, ..Default::default() })
                 }
-                Finish::Release { no_effect } => {
-                    Item::Release(proto::ReleaseRequest { token, no_effect, reason: String::new() })
-                }
+                Finish::Release { no_effect } => Item::Release(proto::ReleaseRequest {
+                    token,
+                    no_effect,
+                    reason: String::new(),
+                    ..Default::default()
+                }),
             }
         }
         other => panic!("a batch cannot hold {other:?}"),
