@@ -43,6 +43,7 @@ static METHODS: &[Method] = &methods! {
     Ledger / Commit: Finishing,
     Ledger / Admit: Starting,
     Ledger / Batch: Mixed,
+    Ledger / Stream: Mixed,
     Ledger / Extend: Finishing,
     Ledger / Release: Finishing,
     Ledger / Settle: Finishing,
