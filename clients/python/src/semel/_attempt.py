@@ -37,6 +37,17 @@ class _Attempt:
         """Has the Commit give the key's claims back: the work failed and created nothing."""
         self._hold.gives_back_claims = True
 
+    def set_cost(self, name: str, amount: int) -> None:
+        """States a true cost, which replaces the estimate of that name however the work ends.
+
+        The last amount counts, so work that streams can state its running total.
+        """
+        if not isinstance(name, str) or not isinstance(amount, int):
+            raise TypeError("a cost's name must be a str, and its amount an int")
+        if not 0 <= amount < 1 << 64:
+            raise ValueError(f"the cost {name} must be from 0 to 2**64 - 1, not {amount}")
+        self._hold.true_costs[name] = int(amount)
+
     def _checkpoint(self, step: int, data: bytes) -> Future[None]:
         return self._hold.ledger.start(self._hold.extend(pb.Checkpoint(step=step, data=data)))
 
@@ -45,7 +56,7 @@ class _Attempt:
 
 
 class Attempt(_Attempt):
-    """One attempt at the work, under `Client.once`."""
+    """One attempt at the work, under `Client.once` or `Client.meter`."""
 
     def checkpoint(self, step: int, data: bytes = b"") -> None:
         """Saves how far the work has come, for an attempt that resumes it. `step` must grow.
@@ -60,7 +71,7 @@ class Attempt(_Attempt):
 
 
 class AsyncAttempt(_Attempt):
-    """One attempt at the work, under `AsyncClient.once` or the middleware."""
+    """One attempt at the work, under `AsyncClient` or the middleware."""
 
     async def checkpoint(self, step: int, data: bytes = b"") -> None:
         """See `Attempt.checkpoint`."""

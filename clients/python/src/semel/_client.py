@@ -16,6 +16,8 @@ from ._replicas import Replicas, Reply
 from ._run import Answer, Run
 from .v1 import ledger_pb2 as pb
 
+AsyncWork = Callable[[AsyncAttempt], Awaitable[pb.Response]]
+
 
 class _Client:
     def __init__(
@@ -35,13 +37,20 @@ class _Client:
             tls: A private authority or a client certificate, from `grpc.ssl_channel_credentials`.
             resend_for: The seconds for which a call is sent again while the ledger is
                 unavailable. However short this is, every replica is tried.
-            commit_for: The same for Commit and Release, whose loss leaves a key abandoned.
+            commit_for: The same for Commit, Release and Settle, whose loss leaves a key abandoned
+                or a cost uncounted.
         """
         urls = [url.strip() for url in urls.split(",")] if isinstance(urls, str) else urls
         self._ledger = Ledger(Replicas(urls, token, tls), resend_for, commit_for)
 
     def _run(self, request: pb.ReserveRequest) -> Run:
-        return Run(self._ledger, request)
+        return Run(self._ledger, _require(request, pb.ReserveRequest))
+
+    def _meter(self, request: pb.AdmitRequest) -> Run:
+        return Run(self._ledger, _require(request, pb.AdmitRequest))
+
+    def _settle(self, request: pb.SettleRequest) -> Future[pb.SettleResponse]:
+        return self._ledger.start(self._ledger.finish(copy(request), pb.SettleResponse))
 
     def _call(self, request: Message, reply: type[Reply]) -> Future[Reply]:
         return self._ledger.start(self._ledger.call(copy(request), reply))
@@ -63,7 +72,21 @@ class Client(_Client):
             NotCommitted: The work ran, but its response is not known to be saved.
             Exception: Whatever the work raised. Unless it is `NoEffect`, the attempt is abandoned.
         """
-        run = self._run(request)
+        return self._follow(self._run(request), work)
+
+    def meter(self, request: pb.AdmitRequest, work: Callable[[Attempt], pb.Response]) -> Answer:
+        """Runs work that has no key, unless a limit refuses it.
+
+        The work keeps its places under limits on concurrency while it runs. However it ends, they
+        are freed, and the costs that it has set replace the estimates.
+
+        Raises:
+            NotReserved: The work did not run.
+            Exception: Whatever the work raised.
+        """
+        return self._follow(self._meter(request), work)
+
+    def _follow(self, run: Run, work: Callable[[Attempt], pb.Response]) -> Answer:
         try:
             reply = run.reserved.result()
             response = work(Attempt(hold)) if (hold := run.begin()) else reply.response
@@ -77,11 +100,19 @@ class Client(_Client):
         return run.answer(response)
 
     def admit(self, request: pb.AdmitRequest) -> pb.AdmitResponse:
-        """Charges the rate limits for a request that has no key.
+        """Charges the rate limits for a request that has no key. The ticket is yours to settle.
 
         One whose reply is lost is sent again, and so may be charged twice.
         """
         return self._call(request, pb.AdmitResponse).result()
+
+    def settle(self, request: pb.SettleRequest) -> pb.SettleResponse:
+        """Replaces a ticket's estimates by the true costs, and frees its places."""
+        return self._settle(request).result()
+
+    def get_usage(self, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
+        """Reads where a caller stands under its limits and quotas, and charges nothing."""
+        return self._call(request, pb.GetUsageResponse).result()
 
     def update_claims(self, request: pb.UpdateClaimsRequest) -> pb.UpdateClaimsResponse:
         """Gives back and takes quota claims, all or nothing."""
@@ -114,15 +145,19 @@ class Client(_Client):
 class AsyncClient(_Client):
     """`Client` for asyncio. It belongs to no event loop, so it can be made on import."""
 
-    async def once(
-        self, request: pb.ReserveRequest, work: Callable[[AsyncAttempt], Awaitable[pb.Response]]
-    ) -> Answer:
+    async def once(self, request: pb.ReserveRequest, work: AsyncWork) -> Answer:
         """See `Client.once`.
 
         Cancelled before the work, it frees the key; during the work, it abandons the attempt; and
         after the work, the Commit goes on.
         """
-        run = self._run(request)
+        return await self._follow(self._run(request), work)
+
+    async def meter(self, request: pb.AdmitRequest, work: AsyncWork) -> Answer:
+        """See `Client.meter`. The work is settled even if it is cancelled."""
+        return await self._follow(self._meter(request), work)
+
+    async def _follow(self, run: Run, work: AsyncWork) -> Answer:
         try:
             reply = await wrap_future(run.reserved)
             response = await work(AsyncAttempt(hold)) if (hold := run.begin()) else reply.response
@@ -138,6 +173,14 @@ class AsyncClient(_Client):
     async def admit(self, request: pb.AdmitRequest) -> pb.AdmitResponse:
         """See `Client.admit`."""
         return await wrap_future(self._call(request, pb.AdmitResponse))
+
+    async def settle(self, request: pb.SettleRequest) -> pb.SettleResponse:
+        """See `Client.settle`."""
+        return await wrap_future(self._settle(request))
+
+    async def get_usage(self, request: pb.GetUsageRequest) -> pb.GetUsageResponse:
+        """See `Client.get_usage`."""
+        return await wrap_future(self._call(request, pb.GetUsageResponse))
 
     async def update_claims(self, request: pb.UpdateClaimsRequest) -> pb.UpdateClaimsResponse:
         """See `Client.update_claims`."""
@@ -164,3 +207,9 @@ class AsyncClient(_Client):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def _require(request: Reply, kind: type[Reply]) -> Reply:
+    if not isinstance(request, kind):
+        raise TypeError(f"expected a {kind.__name__}, not {type(request).__name__}")
+    return request

@@ -1,4 +1,4 @@
-"""Keeps a key held until its attempt is committed or released."""
+"""Keeps a key, or the places of work without a key, held until the work has ended."""
 
 import asyncio
 import math
@@ -16,18 +16,22 @@ MIN_EXTEND_INTERVAL = 0.1
 
 
 class Hold:
-    """Without a reservation it holds nothing, and cannot be lost before it ends."""
+    """Without a reservation or a place it holds nothing, and cannot be lost before it ends."""
 
     def __init__(
-        self, ledger: Ledger, reservation: pb.Reservation, length: Duration | None, sent: float
+        self, ledger: Ledger, reply: pb.ReserveResponse, length: Duration | None, sent: float
     ) -> None:
         self.ledger = ledger
-        self.reservation = reservation
+        self.reservation = reply.reservation
+        self.ticket = reply.ticket
+        # Whether work without a key has a place under a limit on concurrency.
+        self.has_place = reply.HasField("hold")
+        self.true_costs: dict[str, int] = {}
         self.gives_back_claims = False
-        # Set while a failure would surely leave nothing changed.
+        # Set while the work has surely not begun, so that nothing has changed or been spent.
         self.has_no_effect = False
         # The record that this attempt resumes, as it was before.
-        self.resumed = pb.Record()
+        self.resumed = reply.record
         # If this is set, a Release gives it as the reason, whatever the error was.
         self.release_reason: str | None = None
         self._length = length
@@ -35,8 +39,8 @@ class Hold:
         self._extending = None
         # Until when the key is surely held, by this process's monotonic clock.
         self._until = math.inf
-        if reservation.token:
-            self._until = _end_of(reservation.hold, sent)
+        if self.reservation.token or self.has_place:
+            self._until = _end_of(reply.hold if self.has_place else self.reservation.hold, sent)
             self._extending = asyncio.create_task(self._keep_extending())
 
     def is_lost(self) -> bool:
@@ -51,9 +55,12 @@ class Hold:
         return self.is_lost()
 
     async def extend(self, checkpoint: pb.Checkpoint | None = None) -> None:
-        if not (token := self.reservation.token):
+        if token := self.reservation.token:
+            request = pb.ExtendRequest(token=token, hold=self._length, checkpoint=checkpoint)
+        elif self.has_place and checkpoint is None:
+            request = pb.ExtendRequest(ticket=self.ticket, hold=self._length)
+        else:
             return
-        request = pb.ExtendRequest(token=token, hold=self._length, checkpoint=checkpoint)
         try:
             reply, sent = await self.ledger.replicas.call(
                 request, pb.ExtendResponse, self.ledger.resend_for

@@ -27,6 +27,9 @@ MAX_WAIT = 60.0
 # A 4 MiB Reserve has this much room beside its other fields. The gateway uses the same.
 MAX_SENT_BODY_BYTES = (4 << 20) - (128 << 10)
 
+# The fields that the replies to Admit and Reserve have in common.
+SHARED = {"response", "refusal", "headers", "usage", "ticket", "hold"}
+
 
 class Ledger:
     def __init__(self, replicas: Replicas, resend_for: float, commit_for: float) -> None:
@@ -67,7 +70,7 @@ class Ledger:
         return (await self.replicas.call(request, reply, self.resend_for))[0]
 
     async def finish(self, request: Message, reply: type[Reply]) -> Reply:
-        """For a call whose loss would leave a key abandoned."""
+        """For a call whose loss would leave a key abandoned, or a cost uncounted."""
         answer, _ = await self.replicas.call(
             request, reply, self.commit_for, is_resent=is_not_final
         )
@@ -97,6 +100,17 @@ class Ledger:
             if may_have_applied:
                 self.withdrawals.add(request)
             raise NotReserved(*error.args) from None
+
+    async def admit(self, request: pb.AdmitRequest) -> tuple[pb.ReserveResponse, float]:
+        """Answers as a Reserve of a request without a key would."""
+        try:
+            reply, sent = await self.replicas.call(request, pb.AdmitResponse, self.resend_for)
+        except LedgerError as error:
+            raise NotReserved(*error.args) from None
+        return pb.ReserveResponse(
+            outcome=pb.OUTCOME_EXEMPT if reply.admitted else pb.OUTCOME_RATE_LIMITED,
+            **{field.name: value for field, value in reply.ListFields() if field.name in SHARED},
+        ), sent
 
 
 def fit_to_send(response: pb.Response) -> None:

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TypeVar, cast
 from urllib.parse import urlsplit
@@ -28,6 +28,9 @@ MAX_BACKOFF = 1.0
 # A replica takes 2,048 calls at once on a connection. Reserves leave some of those places free, or
 # duplicates that wait for a key would keep out the very Commit that they are waiting for.
 MAX_RESERVES_IN_FLIGHT = 1792
+# Only so many of those Reserves may wait for another attempt, or duplicates would keep out every
+# other key. The rest are sent without a wait, so a duplicate among them gets IN_PROGRESS at once.
+MAX_WAITERS = 1024
 
 STATUS_TRAILER = "grpc-status-details-bin"
 
@@ -55,6 +58,7 @@ class Replicas:
             raise ValueError("no replica was given")
         self._tls = tls
         self._reserves = asyncio.Semaphore(MAX_RESERVES_IN_FLIGHT)
+        self._waiters = 0
         self._authorization = {} if token is None else {"authorization": _bearer(token)}
         # Calls stay with one replica until it fails, so a dead one is not met on every round.
         self._current = random.randrange(len(self._targets))
@@ -73,13 +77,12 @@ class Replicas:
         """
         give_up = time.monotonic() + resend_for
         count, replica, pauses = len(self._targets), self._current, backoff()
-        place = self._reserves if isinstance(request, ReserveRequest) else nullcontext()
         for failures in itertools.count(1):
             deadline = time.monotonic() + wait + ANSWER_TIMEOUT
             try:
-                async with place:
+                async with self._place_for(request) as to_send:
                     sent = time.monotonic()
-                    answer = await self._send(replica, request, deadline - sent)
+                    answer = await self._send(replica, to_send, deadline - sent)
                 return reply.FromString(answer), sent
             except grpc.RpcError as failure:
                 error, asked_pause = _read(failure)
@@ -99,6 +102,25 @@ class Replicas:
     def close(self) -> None:
         for channel in self._channels:
             channel.close()
+
+    @asynccontextmanager
+    async def _place_for(self, request: Message) -> AsyncIterator[Message]:
+        """Waits until the request may be sent, and gives the request to send."""
+        if not isinstance(request, ReserveRequest):
+            yield request
+            return
+        async with self._reserves:
+            if self._waiters >= MAX_WAITERS:
+                impatient = ReserveRequest()
+                impatient.CopyFrom(request)
+                impatient.wait.FromSeconds(0)
+                yield impatient
+                return
+            self._waiters += 1
+            try:
+                yield request
+            finally:
+                self._waiters -= 1
 
     @cached_property
     def _channels(self) -> list[grpc.Channel]:

@@ -1,4 +1,4 @@
-"""One request from its Reserve to its Commit or Release, with the work left to the caller."""
+"""One request from its Reserve or Admit to its last call, with the work left to the caller."""
 
 import asyncio
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from .v1 import ledger_pb2 as pb
 
 @dataclass(frozen=True)
 class Answer:
-    """What `once` came to."""
+    """What `once` or `meter` came to."""
 
     outcome: pb.Outcome
     """OUTCOME_ACQUIRED or OUTCOME_EXEMPT when the work ran in this call."""
@@ -32,12 +32,12 @@ class Run:
     Those two return a future for the ledger's having been told. The first of them counts.
     """
 
-    def __init__(self, ledger: Ledger, request: pb.ReserveRequest) -> None:
-        if not isinstance(request, pb.ReserveRequest):
-            raise TypeError(f"expected a ReserveRequest, not {type(request).__name__}")
+    def __init__(self, ledger: Ledger, request: pb.ReserveRequest | pb.AdmitRequest) -> None:
         self.reserved: Future[pb.ReserveResponse] = promise()
         self._ledger = ledger
         self._has_begun = False
+        self._estimated = list(request.costs)
+        self._costs: dict[str, int] = {}
         self._ending: Future[pb.Response | pb.ReleaseRequest] = promise()
         self._settled = ledger.start(self._run(copy(request)))
 
@@ -62,29 +62,37 @@ class Run:
 
     def _end(self, ending: pb.Response | pb.ReleaseRequest) -> Future[None]:
         if not self._ending.done():
+            self._costs = self._true_costs()
             self._ending.set_result(ending)
         return self._settled
 
-    async def _run(self, request: pb.ReserveRequest) -> None:
+    def _true_costs(self) -> dict[str, int]:
+        if not self._has_begun or self._hold.has_no_effect:
+            return dict.fromkeys(self._estimated, 0)
+        return dict(self._hold.true_costs)
+
+    async def _run(self, request: pb.ReserveRequest | pb.AdmitRequest) -> None:
         await fulfil(self.reserved, self._reserve(request))
         if self.reserved.exception():
             return
         try:
             ending = await asyncio.wrap_future(self._ending)
             if not self._hold.reservation.token:
-                return
-            if isinstance(ending, pb.Response):
+                await self._settle()
+            elif isinstance(ending, pb.Response):
                 await self._commit(ending)
             else:
                 await self._release(ending)
         finally:
             self._hold.end()
 
-    async def _reserve(self, request: pb.ReserveRequest) -> pb.ReserveResponse:
-        reply, sent = await self._ledger.reserve(request)
+    async def _reserve(self, request: pb.ReserveRequest | pb.AdmitRequest) -> pb.ReserveResponse:
+        if isinstance(request, pb.AdmitRequest):
+            reply, sent = await self._ledger.admit(request)
+        else:
+            reply, sent = await self._ledger.reserve(request)
         length = request.hold if request.HasField("hold") else None
-        self._hold = Hold(self._ledger, reply.reservation, length, sent)
-        self._hold.resumed = reply.record
+        self._hold = Hold(self._ledger, reply, length, sent)
         return reply
 
     async def _commit(self, response: pb.Response) -> None:
@@ -94,6 +102,7 @@ class Run:
             token=reservation.token,
             response=response,
             give_back_claims=self._hold.gives_back_claims,
+            costs=self._costs,
         )
         fit_to_send(request.response)
         try:
@@ -108,6 +117,7 @@ class Run:
     async def _release(self, request: pb.ReleaseRequest) -> None:
         reservation = self._hold.reservation
         request.token = reservation.token
+        request.costs.update(self._costs)
         if self._hold.release_reason is not None:
             request.reason = self._hold.release_reason
         if not request.no_effect:
@@ -117,6 +127,17 @@ class Run:
         except LedgerError as error:
             # The hold lapses, which abandons the attempt.
             log.warning("record %s could not be released: %s", reservation.record_id, error)
+
+    async def _settle(self) -> None:
+        hold = self._hold
+        if not hold.ticket or not (hold.has_place or self._costs):
+            return
+        request = pb.SettleRequest(ticket=hold.ticket, costs=self._costs)
+        try:
+            await self._ledger.finish(request, pb.SettleResponse)
+        except LedgerError as error:
+            # The estimates stand, and the place lapses with the hold.
+            log.warning("work without a key could not be settled: %s", error)
 
 
 def require_response(result: object) -> pb.Response:

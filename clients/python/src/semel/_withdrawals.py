@@ -71,4 +71,5 @@ class Withdrawals:
         reply, _ = await call(request, pb.ReserveResponse, seconds, is_resent=is_resent)
         if reply.outcome == pb.OUTCOME_ACQUIRED:
             release = pb.ReleaseRequest(token=reply.reservation.token, no_effect=True)
+            release.costs.update(dict.fromkeys(request.costs, 0))
             await call(release, pb.ReleaseResponse, seconds, is_resent=is_not_final)

@@ -9,6 +9,10 @@ from .headers import NAME, Headers, items, without
 
 # With this header set to true, an application says that it changed nothing.
 NO_EFFECT = "semel-no-effect"
+# With this header, an application states the true costs of a request.
+COST = "semel-cost"
+# These headers speak to the middleware, so no client sees them.
+FOR_SEMEL = (NO_EFFECT, COST)
 
 # The hop-by-hop headers; and cookies, which belong to one session while a scope can have many.
 NEVER_REPLAYED = {
@@ -22,7 +26,7 @@ NEVER_REPLAYED = {
     "trailer",
     "transfer-encoding",
     "upgrade",
-    NO_EFFECT,
+    *FOR_SEMEL,
 }
 VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")
 

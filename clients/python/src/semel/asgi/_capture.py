@@ -28,8 +28,9 @@ class Capture:
     Until then the client sees nothing, and the application cannot tell that it has hung up.
     """
 
-    def __init__(self, receive: Receive, send: Send, endings: Endings, room: Room) -> None:
-        self._outer_receive, self._outer_send = receive, send
+    def __init__(self, receive: Receive, endings: Endings, room: Room) -> None:
+        self._outer_receive = receive
+        self._outer_send: Send
         self._endings, self._room = endings, room
         self.ending: pb.Response | Exception | None = None
         """What `produce` returned or raised, if the application has a response to deliver."""
@@ -73,14 +74,20 @@ class Capture:
         self.ending = to_keep(status, self._headers, bytes(self._body) if is_kept else None)
         return self.ending
 
+    @property
+    def is_streaming_on(self) -> bool:
+        """Whether the response is to be committed, but is too large to keep and has not ended."""
+        return self._kind is Ending.COMMIT and not self._has_ended
+
     def discard(self) -> None:
         """Stops the application, and its background tasks: its response will not be sent."""
         if self._app:
             self._app.cancel()
 
-    async def deliver(self) -> None:
+    async def deliver(self, send: Send) -> None:
         """Sends what was held back, lets the rest through, and waits for the application."""
         assert self._app and self._start
+        self._outer_send = send
         # A server may raise this for a client that has hung up.
         with suppress(OSError):
             await self._outer_send(self._start)

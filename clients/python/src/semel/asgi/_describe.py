@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import TypeVar
 
+from .._http.costs import Estimates, to_estimates
 from .._http.refusal import Refusal
 from .._http.sources import Facts, Sources, fit
 from ..v1 import ledger_pb2 as pb
@@ -29,6 +30,9 @@ async def describe(settings: Settings, request: Request) -> pb.ReserveRequest:
     attributes: Mapping[str, str | None] = {}
     if isinstance(settings.attributes, dict):
         attributes = {name: sources.find(facts) for name, sources in settings.attributes.items()}
+    costs: Mapping[str, str | int | None] = {}
+    if isinstance(settings.costs, Estimates):
+        costs = settings.costs.find(facts)
     del facts
 
     if callable(settings.scope):
@@ -37,6 +41,9 @@ async def describe(settings: Settings, request: Request) -> pb.ReserveRequest:
         raise Refusal.no_scope()
     if callable(settings.attributes):
         attributes = await ask(settings.attributes, request)
+    if callable(settings.costs):
+        costs = await ask(settings.costs, request)
+    estimates = to_estimates(costs)
 
     payload = None
     if value and (payload := await request._payload()) is None:
@@ -49,7 +56,7 @@ async def describe(settings: Settings, request: Request) -> pb.ReserveRequest:
         path=request._target(),
     )
     present = {name: fit(value) for name, value in attributes.items() if value}
-    reserve = pb.ReserveRequest(key=key, payload=payload, attributes=present)
+    reserve = pb.ReserveRequest(key=key, payload=payload, attributes=present, costs=estimates)
     return settings.receipts._resuming(reserve) if settings.receipts else reserve
 
 

@@ -11,22 +11,25 @@ from .._errors import NoEffect, NotCommitted, NotReserved, is_passing
 from .._http.codings import negotiate
 from .._http.headers import Headers
 from .._http.refusal import Refusal
-from .._http.responses import NO_EFFECT, Response, framed, from_kept, to_headers
+from .._http.responses import FOR_SEMEL, Response, framed, from_kept, to_headers
 from .._ledger import log
-from .._run import Run
+from .._run import Run, require_response
 from ..v1 import ledger_pb2 as pb
 from ._budget import Room
 from ._capture import Capture
 from ._describe import UNACCEPTABLE_KEY
+from ._metering import before_last_part, stating_costs
 from ._request import Request
 from ._settings import Handle, Settings
 from ._types import App, Message, Send, encode_headers
 
-# The seconds that a response waits for its Commit or Release, which then goes on without it.
+# The seconds that a response waits for the work's last call, which then goes on without it.
 SETTLE_PATIENCE = 5
 
 # An answer this small is part of what a connection costs. A larger one is sent in such parts.
 PART_BYTES = 16 << 10
+
+HIDDEN = {name.encode() for name in FOR_SEMEL}
 
 
 @dataclass
@@ -48,7 +51,7 @@ class Exchange:
             self.request._room.give_back()
 
     async def pass_on(self, added: Headers) -> None:
-        """Runs the application for a request that leaves no record."""
+        """Runs the application for a request that the ledger has not counted."""
         self.request._room.give_back()
         await self.app(self.request.asgi, self.request._receive_again, self._adding(added))
 
@@ -83,21 +86,35 @@ class Exchange:
         attempt = request.asgi.setdefault("state", {})["semel"] = AsyncAttempt(hold)
         added = to_headers(reply.headers) + exposing
         if reply.outcome == pb.OUTCOME_EXEMPT:
-            return await self.pass_on(added)
+            return await self._exempt(run, attempt, added)
         await self._attempt(run, attempt, added)
+
+    async def _exempt(self, run: Run, attempt: AsyncAttempt, added: Headers) -> None:
+        """If the response never ends, `follow` settles the work when the application returns."""
+
+        async def settle() -> None:
+            if attempt._hold.has_place or attempt._hold.true_costs:
+                await _wait(run.succeed(pb.Response()))
+
+        request, send = self.request, before_last_part(self._adding(added), settle)
+        request._room.give_back()
+        await stating_costs(self.app, attempt)(request.asgi, request._receive_again, send)
 
     async def _attempt(self, run: Run, attempt: AsyncAttempt, added: Headers) -> None:
         """The key is settled before the response is sent, so that a retry finds it settled."""
         settings, request = self.settings, self.request
         room = Room(settings.response_budget)
-        capture = Capture(request._receive_again, self._adding(added), settings.endings, room)
-        handle = partial(capture.produce, self.app, request.asgi)
+        capture = Capture(request._receive_again, settings.endings, room)
+        handle = partial(capture.produce, stating_costs(self.app, attempt), request.asgi)
         ending: pb.Response | Exception
         try:
-            ending = await self._work(attempt, handle)
-            settling = run.succeed(ending)
+            ending = require_response(await self._work(attempt, handle))
         except Exception as error:
             ending, settling = error, run.fail(error)
+        else:
+            if settings.costs is not None and ending is capture.ending and capture.is_streaming_on:
+                return await self._commit_after_stream(run, ending, capture, added)
+            settling = run.succeed(ending)
         # The application's response is sent only if the attempt ends as that response says.
         if ending is not capture.ending:
             capture.discard()
@@ -105,13 +122,24 @@ class Exchange:
         request._room.give_back()
 
         if ending is capture.ending:
-            await capture.deliver()
+            await capture.deliver(self._adding(added))
         elif isinstance(ending, Exception):
             raise ending
         elif ending.body_omitted:
             raise Refusal.not_replayable()
         else:
             await self._send_replay(run.answer(ending).response)
+
+    async def _commit_after_stream(
+        self, run: Run, kept: pb.Response, capture: Capture, added: Headers
+    ) -> None:
+        """A stream states its cost last, so its Commit waits for the stream to end in any way."""
+        self.request._room.give_back()
+        send = before_last_part(self._adding(added), lambda: _wait(run.succeed(kept)))
+        try:
+            await capture.deliver(send)
+        finally:
+            run.succeed(kept)
 
     async def _work(self, attempt: AsyncAttempt, handle: Handle) -> pb.Response:
         around = partial(self.settings.around, attempt, handle, self.request)
@@ -129,7 +157,7 @@ class Exchange:
 
         async def send(message: Message) -> None:
             if message["type"] == "http.response.start":
-                own = (h for h in message.get("headers", ()) if h[0].lower() != NO_EFFECT.encode())
+                own = (h for h in message.get("headers", ()) if h[0].lower() not in HIDDEN)
                 message = {**message, "headers": [*own, *encode_headers(added)]}
             await self.send(message)
 

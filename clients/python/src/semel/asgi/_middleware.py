@@ -10,6 +10,7 @@ from typing import Any
 from .._client import AsyncClient
 from .._http.ambiguity import check_method, check_path
 from .._http.cors import Cors, is_preflight
+from .._http.costs import Estimates
 from .._http.endings import Endings, Statuses
 from .._http.refusal import ErrorFormat, Refusal, Wording
 from .._http.sources import KeySources, Sources
@@ -42,6 +43,8 @@ class SemelMiddleware:
     """Whose key it is: sources or a function. A request for which this is empty gets 401."""
     attributes: SourcesByName | FromRequest[Mapping[str, str | None]] = lambda _: {}
     """What limits and ceilings count by or test: sources by name, or a function."""
+    costs: SourcesByName | FromRequest[Mapping[str, int | None]] | None = None
+    """The estimates for limits with a named cost: sources by name, or a function."""
     only: FromRequest[bool] = lambda _: True
     """Which requests to protect. The ledger hears nothing of the others."""
     namespace: str = "default"
@@ -92,7 +95,7 @@ class SemelMiddleware:
         if (budget := max(256 << 20, least) if budget is None else budget) < least:
             raise ValueError(f"max_buffered_bytes must be at least {least}")
 
-        attributes, methods = self.attributes, self.pass_when_down
+        attributes, costs, methods = self.attributes, self.costs, self.pass_when_down
         if isinstance(methods, Iterable):
             methods = [method.upper() for method in _listed(methods)]
         self._settings = Settings(
@@ -101,6 +104,7 @@ class SemelMiddleware:
             key=KeySources(f"header:{self.key_header}" if self.key is None else self.key),
             scope=self.scope if callable(self.scope) else Sources(self.scope),
             attributes=attributes if callable(attributes) else _by_name(attributes),
+            costs=Estimates(costs) if isinstance(costs, Mapping) else costs,
             trusted_proxies=[ip_network(it, strict=False) for it in _listed(self.trusted_proxies)],
             allow_ambiguous_paths=self.allow_ambiguous_paths,
             endings=Endings(self.free_statuses, self.abandon_statuses),

@@ -8,6 +8,7 @@ from .._attempt import AsyncAttempt
 from .._client import AsyncClient
 from .._http.address import Network
 from .._http.cors import Cors
+from .._http.costs import Estimates
 from .._http.endings import Endings
 from .._http.refusal import Wording
 from .._http.sources import KeySources, Sources
@@ -29,6 +30,7 @@ class Settings:
     key: KeySources
     scope: Sources | FromRequest[str | None]
     attributes: dict[str, Sources] | FromRequest[Mapping[str, str | None]]
+    costs: Estimates | FromRequest[Mapping[str, int | None]] | None
     trusted_proxies: Sequence[Network]
     allow_ambiguous_paths: bool
     endings: Endings
@@ -46,5 +48,5 @@ class Settings:
     @property
     def reads_body(self) -> bool:
         attributes = self.attributes.values() if isinstance(self.attributes, dict) else ()
-        lists = [self.key, self.scope, *attributes]
-        return any(isinstance(sources, Sources) and sources.reads_body for sources in lists)
+        lists = [self.key, self.scope, self.costs, *attributes]
+        return any(isinstance(it, Sources | Estimates) and it.reads_body for it in lists)
