@@ -1,12 +1,13 @@
 // What the work knows of its attempt, and how its result ends that attempt.
 
 import { durationMs } from "@bufbuild/protobuf/wkt";
+import { toAmount } from "./costs.js";
 import { AbandonedError, NotCommittedError } from "./errors.js";
 import type { Claim, Record as LedgerRecord } from "./generated/semel/v1/ledger_pb.js";
 import type { Hold } from "./hold.js";
 import { complete, type Header, type Response, toBytes, type WorkResponse } from "./messages.js";
 
-/** One attempt at the work. For an exempt request it holds nothing, and its fields are empty. */
+/** One attempt at the work. For an exempt request it holds no key, and its fields are empty. */
 export interface Attempt {
   /** Counts from 1. Above 1, an earlier attempt may have done some or all of the work. */
   readonly number: number;
@@ -33,6 +34,11 @@ export interface Attempt {
   readonly signal: AbortSignal;
   /** Saves how far the work has come, for an attempt that resumes it. `step` must grow. */
   checkpoint(step: number, data?: string | Uint8Array): Promise<void>;
+  /**
+   * States a true cost, which replaces the estimate of that name however the work ends. The last
+   * amount counts, so work that streams can state its running total.
+   */
+  setCost(name: string, amount: number | bigint): void;
   /** Has the Commit give the key's claims back: the work failed for good and created nothing. */
   giveBackClaims(): void;
   /** Whether `giveBackClaims` was called. */
@@ -49,15 +55,22 @@ export interface Attempt {
 type Result = WorkResponse | void;
 export type Work = (attempt: Attempt) => Result | Promise<Result>;
 
-/** Runs the work, then commits or releases the hold, of which an exempt request has none. */
+const holds = new WeakMap<Attempt, Hold>();
+
+/** It is for this package's own modules. */
+export function holdOf(attempt: Attempt): Hold {
+  return holds.get(attempt) as Hold;
+}
+
+/** Runs the work, and then commits, releases or settles it. */
 export async function run(
   work: Work,
   headers: Header[],
-  hold?: Hold,
+  hold: Hold,
   resumed?: LedgerRecord,
 ): Promise<Response> {
   const {
-    attempt = 0,
+    attempt: number = 0,
     recordId = "",
     keyId = "",
     fingerprint = "",
@@ -65,48 +78,53 @@ export async function run(
     fence = 0n,
     checkpoint,
     claims = [],
-  } = hold?.reservation ?? {};
+  } = hold.reservation ?? {};
   const harmlessErrors = new Map<unknown, string | undefined>();
   let givesBackClaims = false;
 
+  const attempt: Attempt = {
+    number,
+    recordId,
+    keyId,
+    fingerprint,
+    retentionMs: retention ? durationMs(retention) : 0,
+    fence,
+    resumeFrom: checkpoint && { step: checkpoint.step, data: toBytes(checkpoint.data) },
+    resumedLabels: resumed?.labels ?? {},
+    resumedReason: resumed?.releaseReason ?? "",
+    claims,
+    headers,
+    get signal() {
+      return hold.signal;
+    },
+    checkpoint: async (step, data = "") => hold.extend({ step, data: toBytes(data) }),
+    setCost(name, amount) {
+      hold.trueCosts.set(name, toAmount(name, amount));
+    },
+    giveBackClaims() {
+      givesBackClaims = true;
+    },
+    get givesBackClaims() {
+      return givesBackClaims;
+    },
+    noEffect(error, reason) {
+      harmlessErrors.set(error, reason);
+      return error;
+    },
+  };
+  holds.set(attempt, hold);
+
   let response: Response;
   try {
-    const result = await work({
-      number: attempt,
-      recordId,
-      keyId,
-      fingerprint,
-      retentionMs: retention ? durationMs(retention) : 0,
-      fence,
-      resumeFrom: checkpoint && { step: checkpoint.step, data: toBytes(checkpoint.data) },
-      resumedLabels: resumed?.labels ?? {},
-      resumedReason: resumed?.releaseReason ?? "",
-      claims,
-      headers,
-      get signal() {
-        return hold?.signal ?? new AbortController().signal;
-      },
-      checkpoint: async (step, data = "") => hold?.extend({ step, data: toBytes(data) }),
-      giveBackClaims() {
-        givesBackClaims = true;
-      },
-      get givesBackClaims() {
-        return givesBackClaims;
-      },
-      noEffect(error, reason) {
-        harmlessErrors.set(error, reason);
-        return error;
-      },
-    });
-    response = complete(result ?? undefined);
+    response = complete((await work(attempt)) ?? undefined);
   } catch (error) {
     const reason = harmlessErrors.get(error) ?? toReason(error);
     // A Release that fails leaves the hold to lapse, which abandons the attempt.
-    await hold?.release(harmlessErrors.has(error), reason).catch(() => {});
+    await hold.release(harmlessErrors.has(error), reason).catch(() => {});
     throw error;
   }
 
-  await hold?.commit(response, givesBackClaims).catch((cause) => {
+  await hold.commit(response, givesBackClaims).catch((cause) => {
     throw new NotCommittedError(recordId, response, cause);
   });
   return response;

@@ -2,6 +2,7 @@
 
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { status } from "@grpc/grpc-js";
+import { type Costs, toAmounts } from "./costs.js";
 import { isFinal, isNotFinal, isPassing, LedgerError, PASSING_CODES } from "./errors.js";
 import {
   type BatchRequest_ItemSchema,
@@ -24,9 +25,9 @@ import type { Withdrawals } from "./withdrawals.js";
 
 export type BatchItem =
   | { reserve: Request }
-  | { commit: { token: string; response?: WorkResponse; giveBackClaims?: boolean } }
+  | { commit: { token: string; response?: WorkResponse; giveBackClaims?: boolean; costs?: Costs } }
   | { extend: { token: string; holdMs?: number; checkpoint?: Checkpoint } }
-  | { release: { token: string; noEffect?: boolean; reason?: string } };
+  | { release: { token: string; noEffect?: boolean; reason?: string; costs?: Costs } };
 
 type Checkpoint = { step: number; data?: string | Uint8Array };
 
@@ -101,10 +102,15 @@ function endsAttempt({ call }: Slot): boolean {
 
 function toCall(item: BatchItem): Call {
   if ("reserve" in item) return { case: "reserve", value: toReserve(item.reserve) };
-  if ("release" in item) return { case: "release", value: item.release };
+  if ("release" in item) {
+    return { case: "release", value: { ...item.release, costs: toAmounts(item.release.costs) } };
+  }
   if ("commit" in item) {
     const response = toResponse(complete(item.commit.response));
-    return { case: "commit", value: { ...item.commit, response } };
+    return {
+      case: "commit",
+      value: { ...item.commit, response, costs: toAmounts(item.commit.costs) },
+    };
   }
   const { token, holdMs, checkpoint } = item.extend;
   return {

@@ -1,9 +1,12 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { durationMs } from "@bufbuild/protobuf/wkt";
 import { run, type Work } from "./attempt.js";
 import { type BatchItem, type BatchResult, batch } from "./batch.js";
+import { type Costs, toAmounts } from "./costs.js";
+import { isNotFinal } from "./errors.js";
 import {
   Ledger,
-  Outcome,
+  type Outcome,
   type Refusal,
   type UpdateClaimsRequestSchema,
   type Usage,
@@ -12,6 +15,7 @@ import {
   fromHeaders,
   fromResponse,
   type Header,
+  type KeylessRequest,
   type Request,
   type Response,
   toAdmit,
@@ -20,7 +24,7 @@ import {
 import { Places } from "./places.js";
 import type { Tls } from "./replica.js";
 import { type Connection, Replicas, type Send } from "./replicas.js";
-import { MAX_RESERVES_IN_FLIGHT, reserve } from "./reserve.js";
+import { admit, MAX_RESERVES_IN_FLIGHT, type Reserved, reserve } from "./reserve.js";
 import { Withdrawals } from "./withdrawals.js";
 
 export interface ClientOptions {
@@ -33,7 +37,7 @@ export interface ClientOptions {
    * However short this is, every replica is tried.
    */
   resendForMs?: number;
-  /** The same for Commit and Release, whose loss leaves a key abandoned. Default: 10 minutes. */
+  /** The same for Commit, Release and Settle, which end the work. Default: 10 minutes. */
   commitForMs?: number;
 }
 
@@ -49,6 +53,15 @@ interface Verdict {
 export interface Answer extends Verdict {
   /** ACQUIRED or EXEMPT when the work ran in this call. */
   outcome: Outcome;
+}
+
+interface Admission extends Verdict {
+  admitted: boolean;
+  headers: Header[];
+  /** Pass it to `settle` when the work ends. A ledger of version 0.1.0 sends none. */
+  ticket: string;
+  /** How long the work keeps its places, if it took any under a limit on concurrency. */
+  holdMs: number | undefined;
 }
 
 /** Makes any call over a client's connection. It is for this package's own modules. */
@@ -74,7 +87,7 @@ export class Client {
     const { token, tls, resendForMs = 10_000, commitForMs = 600_000 } = options;
     const replicas = new Replicas(typeof urls === "string" ? urls.split(",") : urls, token, tls);
     const reserves = new Places(MAX_RESERVES_IN_FLIGHT);
-    this.#connection = { replicas, reserves, resendForMs, commitForMs };
+    this.#connection = { replicas, reserves, waiters: 0, resendForMs, commitForMs };
     this.#withdrawals = new Withdrawals(this.#connection);
   }
 
@@ -86,33 +99,30 @@ export class Client {
    * `NotReservedError` when the work did not run, and `NotCommittedError` when it did.
    */
   once(request: Request, work: Work): Promise<Answer> {
-    return this.#track(async () => {
-      const { reply, hold } = await reserve(
-        this.#connection,
-        this.#withdrawals,
-        toReserve(request),
-      );
-      const { outcome, refusal, usage } = reply;
-      const headers = fromHeaders(reply.headers);
-      const response =
-        hold || outcome === Outcome.EXEMPT
-          ? await run(work, headers, hold, reply.record)
-          : fromResponse(reply.response);
-      response.headers.push(...headers);
-      return { outcome, response, refusal, usage };
-    });
+    return this.#track(async () =>
+      follow(await reserve(this.#connection, this.#withdrawals, toReserve(request)), work),
+    );
+  }
+
+  /**
+   * Runs work that has no key, unless a limit refuses it.
+   *
+   * The work keeps its places under limits on concurrency while it runs. However it ends, they are
+   * freed, and the costs that it has set replace the estimates. If the work throws, so does this.
+   * It throws `NotReservedError` when the ledger did not answer.
+   */
+  meter(request: KeylessRequest, work: Work): Promise<Answer> {
+    return this.#track(async () => follow(await admit(this.#connection, toAdmit(request)), work));
   }
 
   /**
    * Charges the rate limits for a request that has no key. If `admitted`, add `headers` to your
    * response; otherwise send `response`. One whose reply is lost may be charged twice.
    */
-  admit(
-    request: Pick<Request, "namespace" | "scope" | "method" | "path" | "attributes" | "cost">,
-  ): Promise<Verdict & { admitted: boolean; headers: Header[] }> {
+  admit(request: KeylessRequest): Promise<Admission> {
     const { replicas, resendForMs } = this.#connection;
     return this.#track(async () => {
-      const { admitted, headers, response, refusal, usage } = await replicas.resend(
+      const { admitted, headers, response, refusal, usage, ticket, hold } = await replicas.resend(
         resendForMs,
         (send) => send(Ledger.method.admit, toAdmit(request)),
       );
@@ -122,7 +132,26 @@ export class Client {
         response: fromResponse(response),
         refusal,
         usage,
+        ticket,
+        holdMs: hold && durationMs(hold),
       };
+    });
+  }
+
+  /** Replaces a ticket's estimates by the true costs, and frees its places. */
+  settle({ ticket, costs }: { ticket: string; costs?: Costs }): Promise<void> {
+    const { replicas, commitForMs } = this.#connection;
+    return this.#track(async () => {
+      const request = { ticket, costs: toAmounts(costs) };
+      await replicas.resend(commitForMs, (send) => send(Ledger.method.settle, request), isNotFinal);
+    });
+  }
+
+  /** Reads where a caller stands under its limits and quotas, and charges nothing. */
+  getUsage(request: Pick<Request, "namespace" | "scope" | "attributes">): Promise<Usage[]> {
+    return callLedger(this, async (send) => {
+      const { namespace, scope, attributes } = toAdmit(request);
+      return (await send(Ledger.method.getUsage, { namespace, scope, attributes })).usage;
     });
   }
 
@@ -160,4 +189,15 @@ export class Client {
       this.#underWay.delete(call);
     }
   }
+}
+
+/** Runs the work if the ledger's reply allows it. */
+async function follow({ reply, hold }: Reserved, work: Work): Promise<Answer> {
+  const { outcome, refusal, usage } = reply;
+  const headers = fromHeaders(reply.headers);
+  const response = hold
+    ? await run(work, headers, hold, reply.record)
+    : fromResponse(reply.response);
+  response.headers.push(...headers);
+  return { outcome, response, refusal, usage };
 }

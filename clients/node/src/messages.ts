@@ -3,6 +3,7 @@
 import { createHash, randomUUID } from "node:crypto";
 import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
 import { type Duration, durationFromMs } from "@bufbuild/protobuf/wkt";
+import { type Costs, toAmounts } from "./costs.js";
 import * as proto from "./generated/semel/v1/ledger_pb.js";
 
 /** No policy keeps a larger response. */
@@ -32,9 +33,17 @@ export interface Request {
   resume?: boolean;
   attributes?: Record<string, string>;
   cost?: number | bigint;
+  /** Estimates for the limits that have a named cost. */
+  costs?: Costs;
   claims?: MessageInitShape<typeof proto.ClaimSchema>[];
   labels?: Record<string, string>;
 }
+
+/** What an Admit asks for. */
+export type KeylessRequest = Pick<
+  Request,
+  "namespace" | "scope" | "method" | "path" | "attributes" | "cost" | "costs" | "holdMs"
+>;
 
 export type Header = [name: string, value: string];
 
@@ -64,25 +73,26 @@ export function toBytes(data: string | Uint8Array): Buffer {
 
 /** Each result is a new attempt, with its own `attemptId`. */
 export function toReserve(request: Request): proto.ReserveRequest {
-  const { namespace, scope, method, path, attributes, cost } = toAdmit(request);
-  const { key, contentType, holdMs, waitMs, resume, claims, labels } = request;
+  const { namespace, scope, method, path, attributes, cost, costs, hold } = toAdmit(request);
+  const { key, contentType, waitMs, resume, claims, labels } = request;
   requireText({ key });
   return create(proto.ReserveRequestSchema, {
     key: { namespace, scope, value: key, method, path },
     payload: { contentType, content: toContent(request) },
-    hold: toDuration(holdMs),
+    hold,
     wait: toDuration(waitMs),
     attemptId: randomUUID(),
     resume,
     attributes,
     cost,
+    costs,
     claims,
     labels,
   });
 }
 
-export function toAdmit(request: Request): proto.AdmitRequest {
-  const { namespace, scope, method, path, attributes = {}, cost } = request;
+export function toAdmit(request: KeylessRequest): proto.AdmitRequest {
+  const { namespace, scope, method, path, attributes = {}, cost, costs, holdMs } = request;
   requireText({ namespace, scope, method, path });
   requireText(attributes);
   return create(proto.AdmitRequestSchema, {
@@ -94,6 +104,8 @@ export function toAdmit(request: Request): proto.AdmitRequest {
       Object.entries(attributes).filter(([, value]) => value !== undefined),
     ),
     cost: cost === undefined ? undefined : BigInt(cost),
+    costs: toAmounts(costs),
+    hold: toDuration(holdMs),
   });
 }
 

@@ -103,6 +103,8 @@ export class Replicas {
 export interface Connection {
   replicas: Replicas;
   reserves: Places;
+  /** How many of the Reserves in flight may be waiting for another attempt. */
+  waiters: number;
   resendForMs: number;
   commitForMs: number;
 }

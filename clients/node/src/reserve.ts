@@ -1,11 +1,15 @@
-// Reserve, sent again until the ledger answers.
+// Reserve and Admit, each sent again until the ledger answers.
 
-import { durationMs } from "@bufbuild/protobuf/wkt";
+import { create } from "@bufbuild/protobuf";
+import { DurationSchema, durationMs } from "@bufbuild/protobuf/wkt";
 import { isPassing, LedgerError, NotReservedError } from "./errors.js";
 import {
+  type AdmitRequest,
   Ledger,
+  Outcome,
   type ReserveRequest,
   type ReserveResponse,
+  ReserveResponseSchema,
 } from "./generated/semel/v1/ledger_pb.js";
 import { Hold } from "./hold.js";
 import type { Connection, Send } from "./replicas.js";
@@ -20,9 +24,15 @@ const MAX_WAIT_MS = 60_000;
  */
 export const MAX_RESERVES_IN_FLIGHT = 1792;
 
-interface Reserved {
+/**
+ * Only so many of those Reserves may wait for another attempt, or duplicates would keep out every
+ * other key. The rest are sent without a wait, so a duplicate among them gets IN_PROGRESS at once.
+ */
+const MAX_WAITERS = 1024;
+
+export interface Reserved {
   reply: ReserveResponse;
-  /** Set on ACQUIRED, and already being extended. */
+  /** Set if the work may run, and already being extended. */
   hold: Hold | undefined;
 }
 
@@ -36,13 +46,19 @@ export async function reserve(
   const sendOnce = async (send: Send, queuedAt: number) => {
     const sentAt = performance.now();
     const waitLeftMs = waitMs - (sentAt - queuedAt);
-    const reply = await send(Ledger.method.reserve, request, waitLeftMs).catch((error) => {
+    const mayWait = connection.waiters < MAX_WAITERS;
+    if (mayWait) connection.waiters++;
+    try {
+      const toSend = mayWait ? request : { ...request, wait: create(DurationSchema) };
+      const reply = await send(Ledger.method.reserve, toSend, waitLeftMs);
+      const mayRun = reply.reservation || reply.outcome === Outcome.EXEMPT;
+      return { reply, hold: mayRun ? new Hold(connection, reply, request, sentAt) : undefined };
+    } catch (error) {
       mayHaveApplied ||= isPassing(error);
       throw error;
-    });
-    const { reservation } = reply;
-    const hold = reservation && new Hold(connection, reservation, request.hold, sentAt);
-    return { reply, hold };
+    } finally {
+      if (mayWait) connection.waiters--;
+    }
   };
   try {
     return await connection.replicas.resend(connection.resendForMs, (send) => {
@@ -51,7 +67,28 @@ export async function reserve(
     });
   } catch (error) {
     if (mayHaveApplied) withdrawals.add(request);
-    if (!(error instanceof LedgerError)) throw error;
-    throw new NotReservedError(error.message, error.code, error.reason, error.retryAfterMs);
+    throw asNotReserved(error);
   }
+}
+
+/** Answers as a Reserve of a request without a key would. */
+export async function admit(connection: Connection, request: AdmitRequest): Promise<Reserved> {
+  const sendOnce = async (send: Send) => {
+    const sentAt = performance.now();
+    const granted = await send(Ledger.method.admit, request);
+    const { admitted, response, refusal, headers, usage } = granted;
+    const outcome = admitted ? Outcome.EXEMPT : Outcome.RATE_LIMITED;
+    return {
+      reply: create(ReserveResponseSchema, { outcome, response, refusal, headers, usage }),
+      hold: admitted ? new Hold(connection, granted, request, sentAt) : undefined,
+    };
+  };
+  return connection.replicas.resend(connection.resendForMs, sendOnce).catch((error) => {
+    throw asNotReserved(error);
+  });
+}
+
+function asNotReserved(error: unknown): unknown {
+  if (!(error instanceof LedgerError)) return error;
+  return new NotReservedError(error.message, error.code, error.reason, error.retryAfterMs);
 }

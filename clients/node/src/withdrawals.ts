@@ -4,6 +4,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { DurationSchema } from "@bufbuild/protobuf/wkt";
+import { nothingFor } from "./costs.js";
 import { isNotFinal, isPassingOrLockedOut } from "./errors.js";
 import {
   Ledger,
@@ -67,7 +68,7 @@ export class Withdrawals {
     const again = { ...request, wait: create(DurationSchema), resume: false, cost: 0n };
     const { reservation } = await resend((send) => send(Ledger.method.reserve, again));
     if (!reservation) return;
-    const release = { token: reservation.token, noEffect: true };
+    const release = { token: reservation.token, noEffect: true, costs: nothingFor(request.costs) };
     await resend((send) => send(Ledger.method.release, release), isNotFinal);
   }
 }

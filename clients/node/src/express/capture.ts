@@ -1,13 +1,11 @@
 // Holds a handler's response back until the ledger knows of it.
 
 import type { ServerResponse } from "node:http";
-import { finished } from "node:stream";
 import { type Header, MAX_RESPONSE_BYTES } from "../messages.js";
 import type { Room } from "./budget.js";
 import { Bytes } from "./bytes.js";
+import { type Callback, keepSocketOpen, watchConnection } from "./connection.js";
 import { beforeHead } from "./responses.js";
-
-type Callback = () => void;
 
 export interface Written {
   status: number;
@@ -46,7 +44,12 @@ export class Capture {
     response.write = (...args: unknown[]) => this.#write(args);
     response.end = (...args: unknown[]) => this.#end(args);
     this.#watchHead();
-    this.#watchConnection(graceMs);
+    this.written.then(watchConnection(response, graceMs, () => this.#resolve()));
+  }
+
+  /** Whether the response is too large to keep, and the handlers are still writing it. */
+  get isStreamingOn(): boolean {
+    return !this.#isKept && !this.#hasEnded;
   }
 
   /** Sends what was held back, and lets the rest through. */
@@ -129,41 +132,4 @@ export class Capture {
       this.#head = { status, headers };
     });
   }
-
-  /** A handler goes on after a hang-up, but one that has failed halfway never ends its response. */
-  #watchConnection(graceMs: number): void {
-    const response = this.#response;
-    const { socket } = response.req;
-    let grace: NodeJS.Timeout | undefined;
-    const stopWatching = finished(response, () => {
-      const hasHungUp = socket.readableEnded || socket.errored;
-      const hasFailed = response.errored || (response.headersSent && !hasHungUp);
-      grace = setTimeout(() => this.#resolve(), hasFailed ? 0 : graceMs);
-    });
-    this.written.then(() => {
-      stopWatching();
-      clearTimeout(grace);
-    });
-  }
-}
-
-/**
- * Express destroys the socket when a handler throws after its response, as it takes the response
- * for sent. This puts that off until the returned function is called and the response has left.
- */
-function keepSocketOpen(response: ServerResponse): Callback {
-  const { socket } = response;
-  // The socket is gone, or it is still busy with the response to an earlier, pipelined request.
-  if (!socket) return () => {};
-  const { destroy } = socket;
-  let isAsked = false;
-  socket.destroy = (...args: [Error?]) => {
-    if (args[0] || socket.readableEnded) return Reflect.apply(destroy, socket, args);
-    isAsked = true;
-    return socket;
-  };
-  return () => {
-    socket.destroy = destroy;
-    if (isAsked) finished(response, () => socket.destroy());
-  };
 }

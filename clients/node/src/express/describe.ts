@@ -5,6 +5,7 @@ import type { Header, Request } from "../messages.js";
 import { Refusal } from "../refusal.js";
 import type { Body } from "./body.js";
 import { isPreflight } from "./cors.js";
+import { toEstimates } from "./costs.js";
 import type { Settings } from "./options.js";
 import { canonicalPath, checkMethod, splitTarget } from "./path.js";
 import { onlyHeader, Sources, toValue } from "./sources.js";
@@ -52,8 +53,14 @@ export async function describe(
     if (value) attributes[name] = value;
   }
 
+  const costs = toEstimates(
+    typeof settings.costs === "function"
+      ? Object.entries(await settings.costs(request, response))
+      : found.costs,
+  );
+
   const rest = await settings.reserve(request, response);
-  const keyless = { ...rest, namespace, scope, method, path, attributes };
+  const keyless = { ...rest, namespace, scope, method, path, attributes, costs };
   if (key === undefined) return keyless;
   const body = await incoming.body.whole();
   return body
@@ -66,13 +73,16 @@ async function readSources(settings: Settings, incoming: Incoming, query: string
   const { key, trustedProxies } = settings;
   const scope = settings.scope instanceof Sources ? settings.scope : undefined;
   const attributes = settings.attributes instanceof Map ? [...settings.attributes] : [];
-  const lists = [key, scope, ...attributes.map(([, sources]) => sources)];
+  const costs = settings.costs instanceof Map ? [...settings.costs] : [];
+  const lists = [key, scope, ...[...attributes, ...costs].map(([, sources]) => sources)];
   const json = lists.some((list) => list?.readsBody) ? await incoming.body.json() : undefined;
   const peer = incoming.request.socket.remoteAddress ?? "";
   const facts = { headers: incoming.headers, query, peer, trustedProxies, json };
+  const find = ([name, sources]: [string, Sources]) => [name, sources.find(facts)] as const;
   return {
     key: key.find(facts),
     scope: scope?.find(facts),
-    attributes: attributes.map(([name, sources]) => [name, sources.find(facts)] as const),
+    attributes: attributes.map(find),
+    costs: costs.map(find),
   };
 }

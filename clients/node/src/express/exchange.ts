@@ -1,7 +1,8 @@
 // One request, from its head to the ledger's outcome and on to an answer.
 
+import { finished } from "node:stream";
 import type { Request as HttpRequest, Response as HttpResponse } from "express";
-import type { Attempt } from "../attempt.js";
+import { type Attempt, holdOf } from "../attempt.js";
 import type { Answer, Client } from "../client.js";
 import { AbandonedError, isPassing, NotReservedError } from "../errors.js";
 import { ErrorReason, Outcome } from "../generated/semel/v1/ledger_pb.js";
@@ -11,13 +12,15 @@ import { Body } from "./body.js";
 import { Room } from "./budget.js";
 import { Capture } from "./capture.js";
 import { negotiate } from "./codings.js";
+import { takeTrueCosts } from "./costs.js";
 import { describe, UNACCEPTABLE_KEY } from "./describe.js";
 import { NO_EFFECT } from "./endings.js";
 import { requestHeaders } from "./headers.js";
 import type { Settings } from "./options.js";
 import { appendHeaders, beforeHead, makeRoomFor, replayable, respond } from "./responses.js";
+import { Tail } from "./tail.js";
 
-/** How long a response waits for its Commit or Release, which then goes on without it. */
+/** How long a response waits for its Commit, Release or Settle, which then goes on without it. */
 const SETTLE_PATIENCE_MS = 5000;
 
 /** Thrown, so that the key is freed, for a response that has already told the client why. */
@@ -29,7 +32,9 @@ export class Exchange {
   readonly #headers: Header[];
   readonly #body: Body;
   #hasPassed = false;
+  #attempt: Attempt | undefined;
   #capture: Capture | undefined;
+  #tail: Tail | undefined;
   #patience: NodeJS.Timeout | undefined;
 
   constructor(
@@ -51,6 +56,11 @@ export class Exchange {
       response.removeHeader(NO_EFFECT);
       if (this.#hasPassed) appendHeaders(response, settings.cors.exposing(this.#headers));
     });
+    takeTrueCosts(
+      response,
+      (name, amount) => this.#attempt?.setCost(name, amount),
+      (error) => settings.onError(error, request),
+    );
     try {
       const incoming = { request, response, headers: this.#headers, body: this.#body };
       const reserve = await describe(settings, incoming);
@@ -67,7 +77,7 @@ export class Exchange {
     } finally {
       clearTimeout(this.#patience);
       this.#body.room.giveBack();
-      this.#capture?.send();
+      this.#sendWhatIsHeld();
     }
   }
 
@@ -78,6 +88,7 @@ export class Exchange {
         this.#work(attempt),
       );
       if (this.#hasPassed) return;
+      if (answer.outcome === Outcome.EXEMPT) return this.#passUnmetered(ledger);
       if (reserve.key === UNACCEPTABLE_KEY && !answer.refusal?.rule) {
         throw Refusal.bodyTooLarge(settings.maxBodyBytes);
       }
@@ -95,10 +106,10 @@ export class Exchange {
 
   async #work(attempt: Attempt): Promise<WorkResponse> {
     const { request, response, settings } = this;
-    response.locals.attempt = attempt;
+    response.locals.attempt = this.#attempt = attempt;
     if (attempt.number === 0) {
       this.#begin(attempt);
-      this.#pass();
+      if (settings.costs || holdOf(attempt).hasPlace) await this.#stream(() => this.#pass());
       return {};
     }
 
@@ -110,9 +121,15 @@ export class Exchange {
       handling.then(note, note);
       return handling;
     };
-    const end = (ending: unknown) => {
-      if (ending !== handled) this.#capture?.discard();
-      this.#patience = setTimeout(() => this.#capture?.send(), SETTLE_PATIENCE_MS);
+    const end = async (ending: unknown, isCommitted: boolean) => {
+      const capture = this.#capture;
+      if (ending !== handled) capture?.discard();
+      // A stream states its cost last, so its Commit waits for the stream to end in any way.
+      if (ending === handled && isCommitted && settings.costs && capture?.isStreamingOn) {
+        await this.#stream(() => capture.send());
+      } else {
+        this.#awaitLedger();
+      }
     };
     const around = async () => settings.around(attempt, handle, request);
     const inTransaction = (transaction: unknown) => {
@@ -120,8 +137,44 @@ export class Exchange {
       return around();
     };
     const wrapped = settings.receipts?.attempt(attempt, inTransaction) ?? around();
-    wrapped.then(end, end);
+    await wrapped.then(
+      (kept) => end(kept, true),
+      (error) => end(error, false),
+    );
     return wrapped;
+  }
+
+  /** Lets the response through from `start` on, and waits until the handlers have ended it. */
+  async #stream(start: () => void): Promise<void> {
+    this.#tail = new Tail(this.response, this.settings.graceMs);
+    this.#body.room.giveBack();
+    start();
+    await this.#tail.ended;
+    this.#awaitLedger();
+  }
+
+  /**
+   * An exempt request with no place and no estimates runs outside `once`, so that closing the
+   * client does not wait for an endless stream. It is settled only if it states a cost.
+   */
+  #passUnmetered(ledger: Client): void {
+    const { ticket, trueCosts } = holdOf(this.#attempt as Attempt);
+    finished(this.response, () => {
+      if (!ticket || trueCosts.size === 0) return;
+      ledger
+        .settle({ ticket, costs: Object.fromEntries(trueCosts) })
+        .catch((error) => this.settings.onError(error, this.request));
+    });
+    this.#pass();
+  }
+
+  #awaitLedger(): void {
+    this.#patience = setTimeout(() => this.#sendWhatIsHeld(), SETTLE_PATIENCE_MS);
+  }
+
+  #sendWhatIsHeld(): void {
+    this.#capture?.send();
+    this.#tail?.send();
   }
 
   /** Runs the handlers with their response held back. Throws unless it is to be committed. */
@@ -146,6 +199,7 @@ export class Exchange {
     const isGone = request.socket.destroyed || request.socket.readableEnded;
     if (attempt.signal.aborted) this.settings.onError(attempt.signal.reason, request);
     if (isGone || response.headersSent || attempt.signal.aborted) {
+      holdOf(attempt).chargeNothing();
       throw attempt.noEffect(Refusal.ledgerUnavailable());
     }
     appendHeaders(response, attempt.headers);

@@ -7,6 +7,7 @@ import type { ErrorFormat, Wording } from "../refusal.js";
 import { toNetworks } from "./address.js";
 import { Budget } from "./budget.js";
 import { Cors } from "./cors.js";
+import { checkCostName } from "./costs.js";
 import { Endings, type Statuses } from "./endings.js";
 import { headerName, type List, listed } from "./headers.js";
 import { KeySources, Sources } from "./sources.js";
@@ -14,6 +15,7 @@ import { KeySources, Sources } from "./sources.js";
 type FromRequest<Value> = (request: HttpRequest, response: HttpResponse) => Value | Promise<Value>;
 type Value = string | number | bigint | boolean | undefined;
 type Attributes = FromRequest<Record<string, Value>>;
+type Estimates = FromRequest<Record<string, number | bigint | undefined>>;
 type RestOfReserve = Pick<Request, "claims" | "cost" | "labels" | "resume" | "holdMs" | "waitMs">;
 type Around = (
   attempt: Attempt,
@@ -29,6 +31,8 @@ export interface IdempotencyOptions {
   namespace?: string;
   /** What limits, quotas and ceilings count by or test: sources by name, or a function. */
   attributes?: Record<string, List> | Attributes;
+  /** The estimates for limits with a named cost: sources by name, or a function. */
+  costs?: Record<string, List> | Estimates;
   /** The rest of the Reserve. */
   reserve?: FromRequest<RestOfReserve>;
   /** The key's sources, such as "json:/id", in place of `keyHeader`. */
@@ -68,7 +72,7 @@ export interface IdempotencyOptions {
   around?: Around;
   /** Runs each attempt in a transaction, `response.locals.transaction`, that writes a receipt. */
   receipts?: Protocol;
-  /** Told of a failed Reserve or Commit, and of an abandoned attempt. Default: `console.error`. */
+  /** Told of a failed call, an abandoned attempt or a bad Semel-Cost. Default: `console.error`. */
   onError?: (error: unknown, request: HttpRequest) => void;
 }
 
@@ -78,6 +82,7 @@ export interface Settings {
   key: KeySources;
   scope: Sources | FromRequest<Value>;
   attributes: Map<string, Sources> | Attributes;
+  costs: Map<string, Sources> | Estimates | undefined;
   reserve: FromRequest<RestOfReserve>;
   trustedProxies: BlockList;
   allowAmbiguousPaths: boolean;
@@ -100,11 +105,12 @@ export function toSettings(options: IdempotencyOptions): Settings {
   if (typeof options?.scope !== "function" && !options?.scope?.length) {
     throw new TypeError("idempotency() needs `scope`, which says whose request it is");
   }
-  const { scope, attributes, key, keyHeader } = options;
+  const { scope, attributes, costs, key, keyHeader } = options;
   const { maxBodyBytes = 10 << 20, clientTimeoutMs = 75_000 } = options;
   if (key !== undefined && keyHeader !== undefined) {
     throw new TypeError("give key or keyHeader, not both");
   }
+  if (typeof costs === "object") Object.keys(costs).forEach(checkCostName);
   if (!(clientTimeoutMs > 0)) throw new RangeError("clientTimeoutMs must be above 0");
   const least = Math.max(2 * maxBodyBytes, 4 << 20);
   const budget = options.maxBufferedBytes ?? Math.max(256 << 20, least);
@@ -115,6 +121,7 @@ export function toSettings(options: IdempotencyOptions): Settings {
     key: new KeySources(key ?? `header:${keyHeader ?? "Idempotency-Key"}`),
     scope: typeof scope === "function" ? scope : new Sources(scope),
     attributes: typeof attributes === "function" ? attributes : byName(attributes ?? {}),
+    costs: typeof costs === "object" ? byName(costs) : costs,
     reserve: options.reserve ?? (() => ({})),
     trustedProxies: toNetworks(listed(options.trustedProxies ?? [])),
     allowAmbiguousPaths: options.allowAmbiguousPaths ?? false,
@@ -136,8 +143,8 @@ export function toSettings(options: IdempotencyOptions): Settings {
   };
 }
 
-function byName(attributes: Record<string, List>): Map<string, Sources> {
-  return new Map(Object.entries(attributes).map(([name, list]) => [name, new Sources(list)]));
+function byName(lists: Record<string, List>): Map<string, Sources> {
+  return new Map(Object.entries(lists).map(([name, list]) => [name, new Sources(list)]));
 }
 
 function toWording(options: IdempotencyOptions): Wording {

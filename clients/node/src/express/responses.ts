@@ -8,6 +8,9 @@ import type { Room } from "./budget.js";
 import { NO_EFFECT } from "./endings.js";
 import { HEADER_NAME, items, without } from "./headers.js";
 
+/** With this header, an application states the true costs of a request. */
+export const COST = "semel-cost";
+
 /** Those of one hop, and cookies, which belong to one session while a scope can have many. */
 const NEVER_REPLAYED = [
   "connection",
@@ -21,6 +24,7 @@ const NEVER_REPLAYED = [
   "transfer-encoding",
   "upgrade",
   NO_EFFECT,
+  COST,
 ];
 
 /** What earlier middleware has put in these lists stays. Its other headers are replaced. */

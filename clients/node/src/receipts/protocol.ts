@@ -1,7 +1,7 @@
 // One attempt: it finds the receipt, or runs the work in the transaction that writes one.
 
 import { create } from "@bufbuild/protobuf";
-import type { Attempt, Work } from "../attempt.js";
+import { type Attempt, holdOf, type Work } from "../attempt.js";
 import type { Answer, Client } from "../client.js";
 import { AbandonedError } from "../errors.js";
 import { Outcome, RefusalSchema } from "../generated/semel/v1/ledger_pb.js";
@@ -95,6 +95,8 @@ export class Protocol<Transaction = unknown> {
       // An operator must settle such a record, and looks for it by what stopped its work.
       const reason = this.#beganWithoutReceipts(attempt) ? attempt.resumedReason : undefined;
       throw attempt.noEffect(error, reason);
+    } finally {
+      if (!hasBegun) holdOf(attempt).chargeNothing();
     }
   }
 
