@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import http.client
 import json
+import time
 import uuid
 import zlib
 from contextlib import ExitStack, closing, suppress
@@ -23,6 +24,9 @@ CODINGS = {
     "br": (brotli.compress, brotli.decompress),
     "zstd": (zstandard.compress, zstandard.decompress),
 }
+
+# Longer than the hold of the namespace `short-hold`.
+HOLD_SECONDS = 3
 
 
 @dataclass
@@ -47,15 +51,19 @@ class Player(ExitStack):
     def play(self):
         for number, step in enumerate(self.scenario["steps"], 1):
             print(f"step {number}: {step}")
-            if "after" in step:
+            if step.get("after") == "a hold has passed":
+                time.sleep(HOLD_SECONDS)
+            elif "after" in step:
                 assert step["after"] == "the API answers"
                 self.let_the_api_answer()
                 while self.unread:
                     self.check(*self.unread.pop())
             if "committed" in step:
                 self.commit(step)
-            else:
+            elif "gets" in step or "client" in step:
                 self.request(step, f"{self.id}-{number}")
+            if "used" in step:
+                self.await_usage(step["used"])
         assert not self.unread, "a response was never read"
         runs = sum(len(self.runs(file.stem)) for file in self.folder.glob(f"{self.id}-*.runs"))
         assert runs == self.scenario["runs"]
@@ -79,6 +87,9 @@ class Player(ExitStack):
         if client == "goes on":
             self.unread.append((step, script, connection, answer))
         elif client == "hangs up":
+            if step["api"].get("pauses"):
+                with connection.getresponse() as response:
+                    assert response.read(1) == answer.body[:1]
             connection.close()
         elif client != "stalls" or "gets" in step:
             self.check(step, script, connection, answer)
@@ -92,6 +103,7 @@ class Player(ExitStack):
             headers.append(("Content-Encoding", coding))
         does = {"status": status, "headers": headers, "chunks": api.get("chunks", 1)}
         does |= {"waits": api.get("waits", False), "fails": api.get("fails")}
+        does |= {"pauses": api.get("pauses", False), "costs": api.get("costs", {})}
         (self.folder / f"{script}.json").write_text(json.dumps(does))
         (self.folder / f"{script}.body").write_bytes(sent)
         return Answer(status, body, bool(coding))
@@ -133,6 +145,17 @@ class Player(ExitStack):
             done = client.once(pb.ReserveRequest(key=key, payload=payload), lambda _: response)
         assert done.outcome == pb.OUTCOME_ACQUIRED
         self.last_answer = Answer(200, response.body)
+
+    def await_usage(self, expected):
+        request = pb.GetUsageRequest(namespace=self.scenario["options"]["namespace"], scope=self.id)
+
+        def is_as_expected():
+            used = {usage.rule: usage.used for usage in client.get_usage(request).usage}
+            print(f"  used {used}")
+            return expected.items() <= used.items()
+
+        with semel.Client(self.ledger_url) as client:
+            eventually(is_as_expected)
 
     def check(self, step, script, connection, answer):
         gets = step["gets"]

@@ -8,7 +8,7 @@ import yaml
 
 SCENARIO_FIELDS = {"name", "each", "needs", "namespace", "options", "steps", "runs"}
 STEP_FIELDS = {"after", "send", "key", "headers", "body", "client", "api", "committed", "scope"}
-STEP_FIELDS |= {"gets", "with", "members", "api_sees"}
+STEP_FIELDS |= {"gets", "with", "members", "api_sees", "used"}
 
 
 def load():

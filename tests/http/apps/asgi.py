@@ -22,6 +22,11 @@ def fail():
     raise RuntimeError("the script says to fail")
 
 
+async def wait_for_go(script):
+    while not script.with_suffix(".go").exists():  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+
+
 async def follow_script(request: Request, later: BackgroundTasks):
     script = FOLDER / request.headers["X-Script"]
     does = json.loads(script.with_suffix(".json").read_text())
@@ -31,15 +36,21 @@ async def follow_script(request: Request, later: BackgroundTasks):
     run["attempt"] = attempt.reservation.attempt if attempt else 0
     with script.with_suffix(".runs").open("a") as runs:
         runs.write(json.dumps(run) + "\n")
-    while does["waits"] and not script.with_suffix(".go").exists():  # noqa: ASYNC110
-        await asyncio.sleep(0.02)
+    if does["waits"]:
+        await wait_for_go(script)
 
     async def chunks():
         size = -(-len(body) // does["chunks"])
-        for start in range(0, len(body), size):
-            yield body[start : start + size]
-            if does["fails"] == "midway":
-                fail()
+        try:
+            for start in range(0, len(body), size):
+                yield body[start : start + size]
+                if does["fails"] == "midway":
+                    fail()
+                if does["pauses"]:
+                    await wait_for_go(script)
+        finally:
+            for name, amount in does["costs"].items():
+                attempt.set_cost(name, amount)
 
     if does["fails"] == "before":
         fail()
@@ -64,6 +75,7 @@ def protected(host):
     options = {name.replace("-", "_"): value for name, value in CONFIG["hosts"][host].items()}
     options["client"] = client(options.pop("ledger"))
     options["attributes"] = options.pop("attribute", {})
+    options["costs"] = options.pop("cost", None)
     if "client_timeout" in options:
         options["client_timeout"] = float(options["client_timeout"].removesuffix("s"))
 

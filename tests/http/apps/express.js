@@ -13,6 +13,17 @@ import { idempotency } from "semel-client/express";
 const folder = process.argv[2];
 const { port, hosts } = JSON.parse(readFileSync(join(folder, "app.json")));
 
+async function waitForGo(script) {
+  while (!existsSync(`${script}.go`)) await sleep(20);
+}
+
+/** Behind the gateway there is no attempt, so the costs go in a trailer. */
+function stateCosts(response, costs) {
+  const { attempt } = response.locals;
+  if (attempt) for (const [name, amount] of costs) attempt.setCost(name, amount);
+  else response.addTrailers(costs.map(([name, amount]) => ["Semel-Cost", `${name}=${amount}`]));
+}
+
 async function followScript(request, response) {
   if (request.path === "/ready") return response.end();
   const script = join(folder, request.get("X-Script"));
@@ -22,7 +33,7 @@ async function followScript(request, response) {
   const sha256 = createHash("sha256").update(received).digest("hex");
   const attempt = response.locals.attempt?.number ?? Number(request.get("Semel-Attempt") ?? 0);
   appendFileSync(`${script}.runs`, `${JSON.stringify({ sha256, attempt })}\n`);
-  while (does.waits && !existsSync(`${script}.go`)) await sleep(20);
+  if (does.waits) await waitForGo(script);
 
   const failure = new Error("the script says to fail");
   if (does.fails === "before") throw failure;
@@ -30,9 +41,18 @@ async function followScript(request, response) {
   for (const [name, value] of does.headers) response.append(name, value);
   if (does.chunks > 1 || does.fails === "midway") {
     const size = Math.ceil(body.length / does.chunks);
-    for (let start = 0; start < body.length; start += size) {
-      response.write(body.subarray(start, start + size));
-      if (does.fails === "midway") throw failure;
+    const costs = Object.entries(does.costs);
+    if (costs.length > 0 && !response.locals.attempt) response.set("Trailer", "Semel-Cost");
+    try {
+      for (let start = 0; start < body.length; start += size) {
+        response.write(body.subarray(start, start + size));
+        if (does.fails === "midway") throw failure;
+        if (does.pauses) await waitForGo(script);
+        // This lets a middleware act on each part before the response ends.
+        if (costs.length > 0) await sleep(1);
+      }
+    } finally {
+      stateCosts(response, costs);
     }
     response.end();
   } else {
@@ -43,9 +63,13 @@ async function followScript(request, response) {
 
 const clients = {};
 
-function protect({ ledger, attribute, "client-timeout": timeout, ...flags }) {
+function protect({ ledger, attribute, cost, "client-timeout": timeout, ...flags }) {
   clients[ledger] ??= new Client(ledger, { resendForMs: 1000 });
-  const options = { attributes: attribute, clientTimeoutMs: timeout && parseFloat(timeout) * 1000 };
+  const options = {
+    attributes: attribute,
+    costs: cost,
+    clientTimeoutMs: timeout && parseFloat(timeout) * 1000,
+  };
   for (const [name, value] of Object.entries(flags)) {
     options[name.replace(/-(.)/g, (_, letter) => letter.toUpperCase())] = value;
   }
