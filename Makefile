@@ -127,18 +127,43 @@ test-node: clients/node/node_modules/.package-lock.json $(if $(SEMEL_BINARY),,bu
 	@scripts/need etcd openssl
 	scripts/test-node
 
-.PHONY: go-tools lint-go test-go
+.PHONY: go-tools go-stubs go-programs go-driver lint-go test-go
 
+GO_MODULES = clients/go examples/go tests/go
+# Everything is built and checked with the race detector, so that gRPC is compiled only once.
+WITH_RACE = GOFLAGS="$$(go env GOFLAGS) -race"
+
+# tests/go/go.mod pins the tools. The stubs that are not committed are generated here.
 go-tools:
-	@scripts/need buf go protoc-gen-go protoc-gen-go-grpc google.golang.org/protobuf google.golang.org/grpc
+	@scripts/need buf go
+	GOBIN=$(CURDIR)/.tools/bin go -C tests/go install \
+		google.golang.org/protobuf/cmd/protoc-gen-go google.golang.org/grpc/cmd/protoc-gen-go-grpc
+	buf generate --clean -o examples/go
+
+# Run this after any change in proto/.
+go-stubs: go-tools
+	rm -rf clients/go/v1
+	cp -R examples/go/gen/semel/v1 clients/go/v1
+
+# Builds the programs through which the shared suites drive Go.
+go-programs: go-tools
+	$(WITH_RACE) go -C tests/go build -o $(CURDIR)/target/go/ ./...
+
+go-driver: go-programs
+	mkdir -p target/drivers
+	ln -sf ../go/driver target/drivers/go
 
 lint-go: go-tools
-	! gofmt -d examples/go/*.go | grep .
-	scripts/debian-go go vet .
+	@diff -rq examples/go/gen/semel/v1 clients/go/v1 || { echo 'Run `make go-stubs`.'; false; }
+	GOBIN=$(CURDIR)/.tools/bin go -C tests/go install honnef.co/go/tools/cmd/staticcheck
+	! gofmt -d $(GO_MODULES) | grep .
+	export $(WITH_RACE); for module in $(GO_MODULES); do \
+		(cd $$module && go mod tidy -diff && go vet ./... && staticcheck ./...) || exit; done
 
-test-go: go-tools $(if $(SEMEL_BINARY),,build)
+test-go: go-tools $(BINARY)
 	@scripts/need etcd
-	scripts/debian-go go test -count=1 -parallel=5 .
+	export $(WITH_RACE) SEMEL_BINARY=$(abspath $(or $(SEMEL_BINARY),target/debug/semel)); \
+		for module in tests/go examples/go; do go -C $$module test -count=1 -parallel=8 . || exit; done
 
 .PHONY: test-chart test-helm package test-package
 

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	_ "google.golang.org/grpc/health" // Without it, the config's health checks are off.
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/resolver"
@@ -20,12 +21,11 @@ func dial(replicas []string, serviceConfig string) (*grpc.ClientConn, error) {
 	list := manual.NewBuilderWithScheme("replicas")
 	list.InitialState(state)
 
-	// Dial and WithInsecure are deprecated, but Debian 12's gRPC has nothing newer.
-	return grpc.Dial("replicas:///semel",
+	return grpc.NewClient("replicas:///semel",
 		grpc.WithResolvers(list),
 		grpc.WithDefaultServiceConfig(serviceConfig),
 		// Pings find a frozen replica while a Reserve may rightly be waiting for a minute.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 3 * time.Second}),
-		grpc.WithInsecure(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
 	)
 }

@@ -1,4 +1,5 @@
-// Payout pays once for each key, through plain gRPC stubs. docs/guides/clients.md says how to build it.
+// Payout pays once for each key, through plain gRPC stubs. docs/guides/write-a-client.md says how to
+// build it. A Go service should use the client in clients/go instead.
 package main
 
 import (

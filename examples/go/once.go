@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"encoding/hex"
 	"fmt"
 	"time"
 
@@ -22,12 +21,8 @@ type work func(ctx context.Context, recordID string) (*semelv1.Response, error)
 func once(
 	ctx context.Context, ledger semelv1.LedgerClient, request *semelv1.ReserveRequest, run work,
 ) (semelv1.Outcome, *semelv1.Response, error) {
-	// With it, a Reserve that gRPC sends again gets its own reservation back.
-	attemptID := make([]byte, 16)
-	if _, err := rand.Read(attemptID); err != nil {
-		return 0, nil, err
-	}
-	request.AttemptId = hex.EncodeToString(attemptID)
+	// With this id, a Reserve that gRPC sends again gets its own reservation back.
+	request.AttemptId = rand.Text()
 
 	sent := time.Now()
 	reply, err := ledger.Reserve(ctx, request)

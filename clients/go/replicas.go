@@ -1,0 +1,178 @@
+package semel
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/propagation"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	semelv1 "semel.invalid/semel/v1"
+)
+
+const (
+	// One replica has this long to answer, on top of any wait that the call asks for.
+	answerTimeout = 10 * time.Second
+	firstPause    = 25 * time.Millisecond
+	longestPause  = time.Second
+
+	// A replica takes 2,048 calls at once on a connection. Reserves leave some of those places free,
+	// or duplicates that wait for a key would keep out the very Commit that they are waiting for.
+	maxReservesInFlight = 1792
+)
+
+// replicas sends a call again, from replica to replica, until one answers.
+type replicas struct {
+	all []*replica
+	// Calls stay with the current replica until it fails, so that they do not keep trying a dead one.
+	current  atomic.Int64
+	reserves chan struct{}
+	token    string
+	isClosed atomic.Bool
+}
+
+// resending says for how long, and after which errors, a call is sent again.
+type resending struct {
+	duration time.Duration
+	after    func(*LedgerError) bool
+	// wait is how long the ledger may rightly keep the call waiting.
+	wait time.Duration
+}
+
+func newReplicas(urls, token string, config *tls.Config) (*replicas, error) {
+	token = strings.TrimSpace(strings.TrimPrefix(token, "\ufeff"))
+	if strings.ContainsFunc(token, func(c rune) bool { return c < ' ' || c > '~' }) {
+		return nil, errors.New("semel: the token is not printable ASCII")
+	}
+	r := &replicas{reserves: make(chan struct{}, maxReservesInFlight), token: token}
+	for url := range strings.SplitSeq(urls, ",") {
+		replica, err := newReplica(strings.TrimSpace(url), config)
+		if err != nil {
+			r.close()
+			return nil, err
+		}
+		r.all = append(r.all, replica)
+	}
+	r.current.Store(rand.Int64N(int64(len(r.all))))
+	return r, nil
+}
+
+// call fills reply in. It returns when the answered call was sent, which is when a hold starts.
+func (r *replicas) call(ctx context.Context, request, reply proto.Message, how resending) (time.Time, error) {
+	ctx = r.withMetadata(ctx)
+	giveUp := time.Now().Add(how.duration)
+	count, number := int64(len(r.all)), r.current.Load()
+	var pauses pauses
+	for failures := int64(1); ; failures++ {
+		sent, err := r.send(ctx, r.all[number], request, reply, how.wait)
+		switch {
+		case err == nil:
+			return sent, nil
+		case ctx.Err() != nil:
+			return sent, ctx.Err()
+		case r.isClosed.Load():
+			return sent, ErrClosed
+		}
+		failure, askedPause := readFailure(err, request)
+		if !how.after(failure) {
+			return sent, failure
+		}
+		next := (number + 1) % count
+		r.current.CompareAndSwap(number, next)
+		number = next
+
+		// The first replica is tried twice, since one address may stand for many replicas.
+		if failures > count && time.Now().After(giveUp) {
+			return sent, failure
+		}
+		if failures >= count && !sleep(ctx, max(pauses.next(), min(askedPause, how.duration))) {
+			return sent, ctx.Err()
+		}
+	}
+}
+
+func (r *replicas) send(
+	ctx context.Context, to *replica, request, reply proto.Message, wait time.Duration,
+) (time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait+answerTimeout)
+	defer cancel()
+	if _, isReserve := request.(*semelv1.ReserveRequest); isReserve {
+		select {
+		case r.reserves <- struct{}{}:
+			defer func() { <-r.reserves }()
+		case <-ctx.Done():
+			return time.Time{}, status.Error(codes.DeadlineExceeded, "too many Reserves are in flight")
+		}
+	}
+	sent := time.Now()
+	return sent, to.send(ctx, request, reply)
+}
+
+// withMetadata replaces the context's metadata, which is meant for the caller's own services.
+func (r *replicas) withMetadata(ctx context.Context) context.Context {
+	fields := propagation.MapCarrier{}
+	propagation.TraceContext{}.Inject(ctx, fields)
+	if r.token != "" {
+		fields["authorization"] = "Bearer " + r.token
+	}
+	return metadata.NewOutgoingContext(ctx, metadata.New(fields))
+}
+
+func (r *replicas) close() {
+	r.isClosed.Store(true)
+	for _, replica := range r.all {
+		// It fails only if the channel is closed already.
+		_ = replica.channel.Close()
+	}
+}
+
+// readFailure also returns how long the ledger asks to be left alone.
+func readFailure(err error, request proto.Message) (*LedgerError, time.Duration) {
+	answer := status.Convert(err)
+	// gRPC reports a string that is not UTF-8 with the same code as a broken connection.
+	if answer.Code() == codes.Internal {
+		if _, err := proto.Marshal(request); err != nil {
+			return &LedgerError{codes.InvalidArgument, "BAD_REQUEST", err.Error()}, 0
+		}
+	}
+	failure := &LedgerError{Code: answer.Code(), Message: answer.Message()}
+	var askedPause time.Duration
+	for _, detail := range answer.Details() {
+		switch detail := detail.(type) {
+		case *errdetails.ErrorInfo:
+			if detail.Domain == "semel" {
+				failure.Reason = detail.Reason
+			}
+		case *errdetails.RetryInfo:
+			askedPause = detail.RetryDelay.AsDuration()
+		}
+	}
+	return failure, askedPause
+}
+
+// pauses double in length, with jitter.
+type pauses struct{ last time.Duration }
+
+func (p *pauses) next() time.Duration {
+	p.last = min(max(2*p.last, firstPause), longestPause)
+	return p.last/2 + rand.N(p.last/2)
+}
+
+// sleep returns false if ctx ends first.
+func sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
