@@ -94,12 +94,17 @@ pub enum Read {
 impl Read {
     /// One key, without its value.
     pub fn key_only(key: Bytes) -> Self {
-        Self::Range { end: [&key[..], &[0]].concat().into(), start: key, limit: 1, keys_only: true }
+        Self::Range { end: key_after(&key), start: key, limit: 1, keys_only: true }
     }
 
     pub fn prefix(prefix: Bytes, limit: usize) -> Self {
         Self::Range { end: prefix_end(&prefix), start: prefix, limit, keys_only: false }
     }
+}
+
+/// The first key after this one.
+pub fn key_after(key: &[u8]) -> Bytes {
+    [key, &[0]].concat().into()
 }
 
 /// The first key after all those with this prefix, which must have a byte below 0xff.

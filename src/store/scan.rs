@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 
-use super::{Entry, Error, Read, View, prefix_end};
+use super::{Entry, Error, Read, View, key_after, prefix_end};
 
 pub struct Scan {
     pub prefix: Bytes,
@@ -38,7 +38,7 @@ impl Scan {
         match entries {
             [first, .., last] if entries.len() == limit => {
                 self.depth = first.key.iter().zip(&last.key).take_while(|(a, b)| a == b).count();
-                after = [&last.key[..], &[0]].concat().into();
+                after = key_after(&last.key);
             }
             [] => self.depth = (self.depth - 1).max(self.prefix.len()),
             _ => {}

@@ -11,7 +11,7 @@ use crate::{
         Draft, Millis, Stop,
         format::{codec::DAMAGED, keys::Subject, stored::Lapsed},
     },
-    store::{Read, prefix_end},
+    store::{Read, key_after, prefix_end},
 };
 
 const FIRST_PAGE: u64 = 1024;
@@ -28,7 +28,7 @@ impl Lapsed {
         // Pages grow only while every claim in them has expired, so few live claims are read.
         let limit = (8 * self.run).clamp(FIRST_PAGE, LARGEST_PAGE) as usize;
         let index = subject.expiries();
-        let start = Bytes::from([&self.through[..], &[0]].concat()).max(index.clone());
+        let start = key_after(&self.through).max(index.clone());
         let read = Read::Range { start, end: prefix_end(&index), limit, keys_only: true };
         let page = draft.page(&index, read)?;
 

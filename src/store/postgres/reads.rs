@@ -6,13 +6,12 @@ use tokio_postgres::types::Type;
 
 use super::connection::{Failure, Kind, Parameters};
 use super::pool::Pool;
-use super::writes::key_after;
-use crate::store::{Entry, LeaseId, Read};
+use crate::store::{Entry, LeaseId, Read, key_after};
 
 /// What each read finds, all at one instant.
 pub async fn read(pool: &Pool, reads: &[&Read]) -> Result<Vec<Vec<Entry>>, Failure> {
     let ranges = reads.iter().map(|read| match read {
-        Read::Key(key) => (&key[..], key_after(key), 1, false),
+        Read::Key(key) => (&key[..], key_after(key).to_vec(), 1, false),
         Read::Range { start, end, limit, keys_only } => {
             (&start[..], end.to_vec(), i64::try_from(*limit).unwrap_or(i64::MAX), *keys_only)
         }

@@ -11,9 +11,8 @@ use tokio_postgres::types::Type;
 
 use super::connection::{Connection, Failure, Parameters};
 use super::pool::Pool;
-use super::writes::key_after;
 use super::{reads, schema};
-use crate::store::{Entry, Error, LeaseId, Read, Revision, View, prefix_end};
+use crate::store::{Entry, Error, LeaseId, Read, Revision, View, key_after, prefix_end};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// An open snapshot holds vacuum back, so the server ends one whose reader has stalled.
@@ -55,7 +54,7 @@ impl View for Snapshot {
 
     async fn read(&self, read: Read) -> Result<Vec<Entry>, Error> {
         let (start, end, limit, keys_only) = match read {
-            Read::Key(key) => (key.clone(), key_after(&key).into(), 1, false),
+            Read::Key(key) => (key.clone(), key_after(&key), 1, false),
             Read::Range { start, end, limit, keys_only } => (start, end, limit, keys_only),
         };
         let (start, end, limit) = (&start[..], &end[..], i64::try_from(limit).unwrap_or(i64::MAX));
@@ -84,7 +83,8 @@ pub async fn unleased(
     after: &[u8],
     limit: usize,
 ) -> Result<Vec<Bytes>, Error> {
-    let (start, end) = (key_after(after).max(prefix.to_vec()), prefix_end(prefix).to_vec());
+    let (start, end) =
+        (key_after(after).to_vec().max(prefix.to_vec()), prefix_end(prefix).to_vec());
     let limit = i64::try_from(limit).unwrap_or(i64::MAX);
     let query = "select key from semel.unleased where key >= $1 and key < $2 order by key limit $3";
     let parameters: &Parameters =

@@ -5,7 +5,7 @@ use tokio_postgres::types::Type;
 
 use super::connection::Failure;
 use super::pool::Pool;
-use crate::store::{Guard, Revision, Seen, Step, Write, prefix_end};
+use crate::store::{Guard, Revision, Seen, Step, Write, key_after, prefix_end};
 
 /// Keys that start with the same so many bytes share a lock. That lets a guard on a prefix of this
 /// length keep out keys that do not exist yet. A guard on a shorter one locks the whole ledger.
@@ -122,7 +122,7 @@ impl<'a> Guards<'a> {
         }
         let (key, end, revision) = match guard {
             Guard::Unchanged { key, seen: Seen::Absent | Seen::At(0) } => {
-                (key, Some(key_after(key)), 0)
+                (key, Some(key_after(key).into()), 0)
             }
             Guard::Unchanged { key, seen: Seen::At(revision) } => (key, None, *revision),
             Guard::NothingNewer { prefix, revision } => {
@@ -162,9 +162,4 @@ impl<'a> Writes<'a> {
         }));
         key
     }
-}
-
-/// The end of the range that holds this key alone.
-pub fn key_after(key: &[u8]) -> Vec<u8> {
-    [key, &[0]].concat()
 }

@@ -2,6 +2,9 @@
 --
 -- Each call is one statement, and each procedure commits by itself. So a replica that freezes
 -- cannot keep a lock, and nothing depends on a session, which a pooler would not preserve.
+--
+-- Two idioms are here for speed. Assigning to `unused` is several times faster than `perform`.
+-- And `select unnest(a), unnest(b)` streams its rows, whereas `from unnest(a, b)` stores them first.
 
 -- Makes this transaction's commit wait for the disk and for any synchronous standby, whatever the
 -- server's default. If that wait is cancelled, the server says so only in a warning.
@@ -13,7 +16,6 @@ return set_config('synchronous_commit', 'on', true)
 create procedure semel.begin_writing()
 language plpgsql as $$
 declare
-  -- An assignment is several times faster than `perform`.
   unused text;
 begin
   -- Each statement must see what was committed while the one before it waited for locks.
@@ -46,12 +48,15 @@ return 'semel.leases'::regclass::oid::int;
 -- one of four lanes first, so that no number of replicas can use that room up.
 create function semel.lock_keys(locks int[], is_exclusive boolean[]) returns void
 language plpgsql as $$
+declare
+  key_locks int := semel.key_locks();
+  unused text;
 begin
   if locks is null then
-    perform pg_advisory_xact_lock(semel.ledger_locks(), 0);
+    unused := pg_advisory_xact_lock(semel.ledger_locks(), 0);
     return;
   end if;
-  perform pg_advisory_xact_lock_shared(semel.ledger_locks(), 0);
+  unused := pg_advisory_xact_lock_shared(semel.ledger_locks(), 0);
   if cardinality(locks) > 48 then
     perform from generate_series(1, 4) lane
       where pg_try_advisory_xact_lock(semel.ledger_locks(), lane) limit 1;
@@ -59,9 +64,10 @@ begin
       perform pg_advisory_xact_lock(semel.ledger_locks(), 1 + floor(4 * random())::int);
     end if;
   end if;
-  perform case when l.is_exclusive then pg_advisory_xact_lock(semel.key_locks(), l.number)
-               else pg_advisory_xact_lock_shared(semel.key_locks(), l.number) end
-     from unnest(locks, is_exclusive) l(number, is_exclusive);
+  for i in 1 .. cardinality(locks) loop
+    unused := case when is_exclusive[i] then pg_advisory_xact_lock(key_locks, locks[i])
+                   else pg_advisory_xact_lock_shared(key_locks, locks[i]) end;
+  end loop;
 end $$;
 
 -- Makes the writes of every step whose guards hold, at one new revision.
@@ -81,20 +87,21 @@ declare
   replaced bytea[];
   has_leases boolean := array_remove(leases, null) <> '{}';
   total_growth bigint := 0;
+  unused text;
 begin
   call semel.begin_writing();
-  perform semel.lock_keys(locks, lock_is_exclusive);
+  unused := semel.lock_keys(locks, lock_is_exclusive);
 
+  -- One search serves both kinds of guard, because each search costs time to set up.
   failed := array(
     select g.number
-      from unnest(guard_keys, guard_ends, guard_revisions)
-           with ordinality g(key, range_end, revision, number)
-     where case when g.range_end is null
-           then g.revision is distinct from
-                (select e.revision from semel.entries e where e.key = g.key limit 1)
-           else (select true from semel.entries e
-                  where e.key >= g.key and e.key < g.range_end and e.revision > g.revision
-                  limit 1) end);
+      from (select generate_subscripts(guard_keys, 1), unnest(guard_keys), unnest(guard_ends),
+                   unnest(guard_revisions)) g(number, key, range_end, revision)
+     where case when g.range_end is null then g.revision end is distinct from
+           (select e.revision from semel.entries e
+             where e.key >= g.key and e.key < coalesce(g.range_end, g.key || decode('00', 'hex'))
+               and (g.range_end is null or e.revision > g.revision)
+             limit 1));
   stopped := '{}';
   if failed <> '{}' then
     stopped := array(
@@ -106,7 +113,8 @@ begin
   lease_has_ended := false;
   if has_leases then
     lease_has_ended := exists(
-      select from (select distinct w.lease from unnest(steps, leases) w(step, lease)
+      select from (select distinct w.lease
+                     from (select unnest(steps), unnest(leases)) w(step, lease)
                     where w.lease is not null and w.step <> all(stopped) offset 0) named
        where (select true from semel.leases l where l.id = named.lease) is null);
   end if;
@@ -122,13 +130,16 @@ begin
   if has_leases then
     with gone as (
       delete from semel.unleased where key = any(array(
-        select w.key from unnest(steps, keys, leases, is_new) w(step, key, lease, is_new)
+        select w.key
+          from (select unnest(steps), unnest(keys), unnest(leases), unnest(is_new))
+               w(step, key, lease, is_new)
          where w.lease is not null and not w.is_new and w.step <> all(stopped)))
       returning semel.size_of(key, value) as bytes
     ), put as (
       insert into semel.leased as e (revision, lease, growth, key, value)
       select written, w.lease, semel.size_of(w.key, w.value), w.key, w.value
-        from unnest(steps, keys, new_values, leases) w(step, key, value, lease)
+        from (select unnest(steps), unnest(keys), unnest(new_values), unnest(leases))
+             w(step, key, value, lease)
        where w.lease is not null and w.step <> all(stopped)
           on conflict (key) do update
          set revision = written, value = excluded.value, lease = excluded.lease,
@@ -142,7 +153,9 @@ begin
   -- Deletions, and puts without a lease.
   if array_position(leases, null) is not null then
     replaced := array(
-      select w.key from unnest(steps, keys, leases, is_new) w(step, key, lease, is_new)
+      select w.key
+        from (select unnest(steps), unnest(keys), unnest(leases), unnest(is_new))
+             w(step, key, lease, is_new)
        where w.lease is null and not w.is_new and w.step <> all(stopped));
     if replaced <> '{}' then
       with gone_leased as (
@@ -158,7 +171,8 @@ begin
     with put as (
       insert into semel.unleased (revision, key, value)
       select written, w.key, w.value
-        from unnest(steps, keys, new_values, leases) w(step, key, value, lease)
+        from (select unnest(steps), unnest(keys), unnest(new_values), unnest(leases))
+             w(step, key, value, lease)
        where w.value is not null and w.lease is null and w.step <> all(stopped)
       returning semel.size_of(key, value) as bytes
     )
