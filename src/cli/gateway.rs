@@ -16,7 +16,7 @@ use crate::{
     client::Client,
     gateway::{
         ErrorFormat, ErrorStyle, Gateway, KeySources, MAX_CONNECTIONS, Origin, Settings, Sources,
-        Statuses,
+        Statuses, is_cost_name,
     },
     telemetry,
 };
@@ -66,6 +66,11 @@ pub struct Args {
     #[arg(long, env = "SEMEL_ATTRIBUTE", value_name = "NAME=SOURCES")]
     #[arg(value_delimiter = ';', value_parser = attribute)]
     attribute: Vec<(String, Sources)>,
+
+    /// An estimate for limits with that named cost. Repeat the flag, or separate several with `;`
+    #[arg(long, env = "SEMEL_COST", value_name = "NAME=SOURCES")]
+    #[arg(value_delimiter = ';', value_parser = cost)]
+    cost: Vec<(String, Sources)>,
 
     /// The API's auth service, asked about every request before the ledger is
     #[arg(long, env = "SEMEL_AUTH_URL", value_name = "URL", value_parser = url)]
@@ -168,12 +173,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 impl Args {
     fn check(&self) -> anyhow::Result<()> {
-        let mut names = BTreeSet::new();
         let mut reads_auth_reply = self.scope.reads_auth_reply()
             || self.key.as_ref().is_some_and(|key| key.0.reads_auth_reply());
-        for (name, sources) in &self.attribute {
-            ensure!(names.insert(name), "--attribute {name} is given twice");
-            reads_auth_reply |= sources.reads_auth_reply();
+        for (flag, named) in [("--attribute", &self.attribute), ("--cost", &self.cost)] {
+            let mut names = BTreeSet::new();
+            for (name, sources) in named {
+                ensure!(names.insert(name), "{flag} {name} is given twice");
+                reads_auth_reply |= sources.reads_auth_reply();
+            }
         }
         ensure!(!reads_auth_reply || self.auth_url.is_some(), "an auth: source needs --auth-url");
         let least = self.max_body_bytes.saturating_mul(2).max(MIN_BUFFERED_BYTES);
@@ -192,6 +199,7 @@ impl Args {
             key: self.key.unwrap_or_else(|| KeySources::header(self.key_header)),
             scope: self.scope,
             attributes: self.attribute,
+            costs: self.cost,
             trusted_proxies: self.trusted_proxies,
             allow_ambiguous_paths: self.allow_ambiguous_paths,
             free_statuses: self.free_statuses,
@@ -231,6 +239,15 @@ fn attribute(text: &str) -> Result<(String, Sources), String> {
     match text.trim().split_once('=') {
         Some((name, sources)) if !name.is_empty() => Ok((name.into(), sources.parse()?)),
         _ => Err("write it as NAME=SOURCES, such as amount=json:/amount".into()),
+    }
+}
+
+fn cost(text: &str) -> Result<(String, Sources), String> {
+    match text.trim().split_once('=') {
+        Some((name, sources)) if is_cost_name(name) => Ok((name.into(), sources.parse()?)),
+        _ => Err("write it as NAME=SOURCES, such as tokens=json:/max_tokens, \
+                  with a name of up to 64 of A-Z a-z 0-9 _ . -"
+            .into()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use http::{HeaderName, header::CONTENT_TYPE};
 
-use super::{Response, cors::Page, headers::SEMEL_NO_EFFECT};
+use super::{Response, cors::Page, headers::FOR_SEMEL};
 
 pub struct Answer {
     /// The label under which the request is counted.
@@ -26,7 +26,9 @@ pub enum Author {
 impl Answer {
     pub fn into_response(mut self, page: Option<Page>) -> Response {
         let headers = self.response.headers_mut();
-        headers.remove(SEMEL_NO_EFFECT);
+        for name in FOR_SEMEL {
+            headers.remove(name);
+        }
         if let Some(page) = page {
             let exposed: Vec<_> = match &self.author {
                 Author::Api | Author::AuthService => Vec::new(),

@@ -1,6 +1,6 @@
 //! Runs an acquired request on the upstream, and tells the ledger how it ended.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::request;
 use http_body_util::BodyExt;
@@ -12,19 +12,20 @@ use tracing::Instrument;
 use super::{
     Gateway, Response,
     buffer::{Buffer, Buffered, MAX_FRAME_BYTES},
+    costs::state_true_costs,
     error::GatewayError,
     headers::{add_reservation, says_no_effect},
     replay,
     upstream::UpstreamError,
 };
 use crate::{
-    client::{internal::HeldKey, reason},
+    client::{Attempt, internal::HeldKey, reason},
     policy::MAX_RESPONSE_BYTES,
     proto::{self, ErrorReason},
 };
 
-/// How long a response waits for its Commit or Release, which then goes on without it.
-const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a response waits for its Commit, Release or Settle, which then goes on without it.
+pub const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
 
 enum Ending {
     Commit(proto::Response),
@@ -59,37 +60,61 @@ impl Gateway {
     /// Once sent, the request runs to its end even if the hold is lost: cutting it off would undo
     /// nothing, and its Commit still counts unless the key was taken over.
     pub(super) async fn run_attempt(
-        &self,
+        self: &Arc<Self>,
         hold: HeldKey,
         mut head: request::Parts,
         body: Buffered,
     ) -> Result<Response, GatewayError> {
-        add_reservation(&mut head.headers, hold.attempt().reservation());
+        let attempt = hold.attempt().clone();
+        add_reservation(&mut head.headers, attempt.reservation());
 
         // The request keeps its room until the attempt ends, which bounds the attempts in flight.
-        let _room = body.read().clone();
-        let (ending, response) = if hold.attempt().is_lost() {
+        let room = body.read().clone();
+        let (ending, response) = if attempt.is_lost() {
+            attempt.charge_nothing();
             (
                 Ending::free("hold lost before the request was sent"),
                 Err(GatewayError::ledger_unavailable()),
             )
         } else {
-            match self.exchange(head, body).await {
+            match self.exchange(head, body, &attempt).await {
                 Ok((ending, response)) => (ending, Ok(response)),
-                Err(error) => (Ending::after(&error), Err(error.report())),
+                Err(error) => {
+                    if matches!(error, UpstreamError::NeverSent(_)) {
+                        attempt.charge_nothing();
+                    }
+                    (Ending::after(&error), Err(error.report()))
+                }
             }
         };
-        self.settle(hold, ending).await;
-        response
+
+        let is_streaming_on = matches!(&ending, Ending::Commit(kept) if kept.body_omitted);
+        let gateway = self.clone();
+        let finish = async move {
+            gateway.settle(hold, ending).await;
+            drop(room);
+        };
+        match response {
+            // A stream states its cost last, so its Commit waits for the stream to end in any way.
+            Ok(response) if is_streaming_on && self.may_state_cost_last(&response) => {
+                Ok(self.relay(response, attempt, finish).await)
+            }
+            response => {
+                finish.await;
+                response
+            }
+        }
     }
 
     async fn exchange(
         &self,
         head: request::Parts,
         body: Buffered,
+        attempt: &Attempt,
     ) -> Result<(Ending, Response), UpstreamError> {
         let deadline = Instant::now() + self.settings.upstream_timeout;
         let response = self.upstream.send(head, body.boxed_unsync()).await?;
+        state_true_costs(response.headers(), attempt);
         let status = response.status();
         let reason = || format!("status {}", status.as_u16());
         if says_no_effect(response.headers()) || self.settings.free_statuses.contains(status) {
@@ -100,7 +125,7 @@ impl Gateway {
         }
 
         let (head, body) = response.into_parts();
-        let body = self.capture(body, deadline).await?;
+        let body = self.capture(body, deadline, attempt).await?;
         let kept = replay::to_keep(&head, body.whole().cloned());
         Ok((Ending::Commit(kept), Response::from_parts(head, body.boxed_unsync())))
     }
@@ -110,6 +135,7 @@ impl Gateway {
         &self,
         body: Incoming,
         mut deadline: Instant,
+        attempt: &Attempt,
     ) -> Result<Buffered, UpstreamError> {
         let budget = &self.response_budget;
         let (mut body, mut room) = (Buffer::new(body), budget.empty_room());
@@ -126,6 +152,9 @@ impl Gateway {
                 .await
                 .map_err(|_| UpstreamError::TimedOut)?
                 .map_err(|error| UpstreamError::Broken(error.into()))?;
+        }
+        if let Some(trailers) = body.trailers() {
+            state_true_costs(trailers, attempt);
         }
         let exact = budget.count(body.read().len());
         Ok(body.freeze(exact))

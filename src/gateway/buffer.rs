@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -19,15 +20,20 @@ pub const MAX_FRAME_BYTES: usize = 64 << 10;
 pub struct Buffer {
     read: Vec<u8>,
     rest: Option<Incoming>,
+    trailers: Option<HeaderMap>,
 }
 
 impl Buffer {
     pub fn new(body: Incoming) -> Self {
-        Self { read: Vec::new(), rest: (!body.is_end_stream()).then_some(body) }
+        Self { read: Vec::new(), rest: (!body.is_end_stream()).then_some(body), trailers: None }
     }
 
     pub fn read(&self) -> &[u8] {
         &self.read
+    }
+
+    pub fn trailers(&self) -> Option<&HeaderMap> {
+        self.trailers.as_ref()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -49,7 +55,7 @@ impl Buffer {
         let Some(rest) = &mut self.rest else { return Ok(()) };
         match rest.frame().await.transpose()?.map(Frame::into_data) {
             Some(Ok(data)) => self.read.extend_from_slice(&data),
-            Some(Err(_trailers)) => {}
+            Some(Err(trailers)) => self.trailers = trailers.into_trailers().ok(),
             None => self.rest = None,
         }
         Ok(())

@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Gateway, Sources,
     buffer::{Buffered, MAX_FRAME_BYTES},
+    costs,
     error::GatewayError,
     headers, json, replay,
     response_budget::SMALL_RESPONSE_BYTES,
@@ -74,6 +75,11 @@ impl Gateway {
         let mut request = ReserveRequest::default();
         for (name, sources) in &self.settings.attributes {
             request.attributes.extend(sources.find(facts)?.map(|value| (name.clone(), value)));
+        }
+        for (name, sources) in &self.settings.costs {
+            if let Some(text) = sources.find(facts)? {
+                request.costs.insert(name.clone(), costs::estimate(name, &text)?);
+            }
         }
         let value = match (key, body.whole()) {
             (None, _) => String::new(),

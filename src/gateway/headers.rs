@@ -16,7 +16,12 @@ const X_FORWARDED_URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 /// The headers that the auth service may trust, since no client can set them.
 pub const DESCRIBING_HEADERS: [HeaderName; 2] = [X_FORWARDED_METHOD, X_FORWARDED_URI];
 
-pub const SEMEL_NO_EFFECT: HeaderName = HeaderName::from_static("semel-no-effect");
+const SEMEL_NO_EFFECT: HeaderName = HeaderName::from_static("semel-no-effect");
+pub const SEMEL_COST: HeaderName = HeaderName::from_static("semel-cost");
+
+/// The response headers that speak to the gateway, and that no client sees.
+pub const FOR_SEMEL: [HeaderName; 2] = [SEMEL_NO_EFFECT, SEMEL_COST];
+
 pub const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// Some frameworks let these stand in for the request line, which is all that the ledger sees.
@@ -76,6 +81,12 @@ pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
 pub fn add_websocket_upgrade(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+/// Some servers send trailers only to a client that asks for them.
+pub fn ask_for_trailers(headers: &mut HeaderMap) {
+    headers.insert(CONNECTION, HeaderValue::from_static("te"));
+    headers.insert(TE, HeaderValue::from_static("trailers"));
 }
 
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {

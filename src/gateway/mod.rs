@@ -10,14 +10,17 @@ mod auth;
 mod buffer;
 mod coding;
 mod cors;
+mod costs;
 mod describe;
 mod error;
+mod exempt;
 mod headers;
 mod json;
 mod key;
 mod metrics;
 mod path;
 mod query;
+mod relay;
 mod replay;
 mod request;
 mod response_budget;
@@ -41,6 +44,7 @@ use self::{
 };
 pub use self::{
     cors::Origin,
+    costs::is_cost_name,
     error::{ErrorFormat, ErrorStyle},
     key::KeySources,
     server::MAX_CONNECTIONS,
@@ -60,6 +64,7 @@ pub struct Settings {
     pub key: KeySources,
     pub scope: Sources,
     pub attributes: Vec<(String, Sources)>,
+    pub costs: Vec<(String, Sources)>,
     pub trusted_proxies: Vec<IpNet>,
     pub allow_ambiguous_paths: bool,
     pub free_statuses: Statuses,
@@ -76,7 +81,8 @@ pub struct Settings {
 
 impl Settings {
     fn all_sources(&self) -> impl Iterator<Item = &Sources> {
-        self.attributes.iter().map(|(_, sources)| sources).chain([&self.scope, &self.key.0])
+        let named = self.attributes.iter().chain(&self.costs);
+        named.map(|(_, sources)| sources).chain([&self.scope, &self.key.0])
     }
 }
 

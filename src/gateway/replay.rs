@@ -7,13 +7,13 @@ use http::{
     response,
 };
 
-use super::headers::{SEMEL_NO_EFFECT, remove_hop_by_hop};
+use super::headers::{FOR_SEMEL, remove_hop_by_hop};
 use crate::proto;
 
 /// Cookies are left out: they belong to one session, and a scope can have many.
 pub fn to_keep(head: &response::Parts, whole_body: Option<Bytes>) -> proto::Response {
     let headers =
-        head.headers.iter().filter(|(name, _)| **name != SET_COOKIE && **name != SEMEL_NO_EFFECT);
+        head.headers.iter().filter(|(name, _)| **name != SET_COOKIE && !FOR_SEMEL.contains(name));
     let headers = headers.map(|(name, value)| proto::Header {
         name: name.to_string(),
         value: from_latin1(value.as_bytes()),

@@ -77,7 +77,7 @@ impl Gateway {
     }
 
     async fn decide(
-        &self,
+        self: &Arc<Self>,
         request: Request<Incoming>,
         peer: IpAddr,
     ) -> Result<Answer, GatewayError> {
@@ -131,25 +131,30 @@ impl Gateway {
     }
 
     async fn follow(
-        &self,
-        ReserveReply { reply, hold }: ReserveReply,
-        Received { head, body, is_websocket, has_key }: Received,
+        self: &Arc<Self>,
+        ReserveReply { reply, hold, ticket }: ReserveReply,
+        Received { mut head, body, is_websocket, has_key }: Received,
     ) -> Result<Answer, GatewayError> {
         let outcome = reply.outcome();
         let label = metrics::name(outcome);
         let refused_by_a_rule = reply.refusal.is_some_and(|error| !error.rule.is_empty());
-        let mut answer = match (outcome, hold, reply.response) {
-            (Outcome::Exempt, ..) => {
-                self.pass(label, head, body.boxed_unsync(), is_websocket).await?
+        if !self.settings.costs.is_empty() && !is_websocket {
+            headers::ask_for_trailers(&mut head.headers);
+        }
+        let mut answer = match (ticket, hold, reply.response) {
+            (Some(ticket), ..) => {
+                let response =
+                    self.run_exempt(ticket, head, body.boxed_unsync(), is_websocket).await?;
+                Answer { outcome: label, response, author: Author::Api }
             }
             _ if has_key && body.whole().is_none() && !refused_by_a_rule => {
                 return Err(GatewayError::body_too_large(self.settings.max_body_bytes));
             }
-            (Outcome::Acquired, Some(hold), _) => {
+            (_, Some(hold), _) => {
                 let response = self.run_attempt(hold, head, body).await?;
                 Answer { outcome: label, response, author: Author::Api }
             }
-            (Outcome::Replayed, _, Some(kept)) => self.replay(kept, &head).await?,
+            (_, _, Some(kept)) if outcome == Outcome::Replayed => self.replay(kept, &head).await?,
             (_, _, Some(refusal)) => {
                 let response = replay::to_send(refusal, &head.method).map(whole_body);
                 Answer { outcome: label, response, author: Author::Semel }
@@ -182,12 +187,8 @@ impl Gateway {
         body: Body,
         is_websocket: bool,
     ) -> Result<Answer, GatewayError> {
-        let response = if is_websocket {
-            self.upstream.tunnel(head, body).await
-        } else {
-            self.upstream.send(head, body).await
-        };
-        let response = response.map_err(UpstreamError::report)?.map(BodyExt::boxed_unsync);
+        let response =
+            self.upstream.pass(head, body, is_websocket).await.map_err(UpstreamError::report)?;
         Ok(Answer { outcome, response, author: Author::Api })
     }
 }

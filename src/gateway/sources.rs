@@ -1,4 +1,4 @@
-//! Where a request's key, scope and attributes come from.
+//! Where a request's key, scope, attributes and estimates come from.
 
 use std::{borrow::Cow, net::IpAddr, str::FromStr};
 

@@ -22,9 +22,10 @@ use hyper_util::{
 };
 use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
 use tokio::{io::copy_bidirectional, sync::Notify, time::sleep};
+use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
-use super::{Body, buffer::MAX_FRAME_BYTES, error::GatewayError, headers};
+use super::{Body, buffer::MAX_FRAME_BYTES, costs, error::GatewayError, headers};
 use crate::telemetry::inject_trace;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,6 +60,16 @@ impl UpstreamError {
     pub fn causes(&self) -> String {
         let causes = iter::successors(Some(self as &dyn Error), |error| (*error).source());
         causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    }
+}
+
+/// Comes with a response that has joined the client's connection to the upstream's.
+#[derive(Clone)]
+pub struct Tunnel(CancellationToken);
+
+impl Tunnel {
+    pub async fn closed(self) {
+        self.0.cancelled().await;
     }
 }
 
@@ -103,8 +114,20 @@ impl Upstream {
         Ok(response)
     }
 
+    /// Sends a request of which no record is kept, and which may therefore become a WebSocket.
+    pub async fn pass(
+        &self,
+        head: Parts,
+        body: Body,
+        is_websocket: bool,
+    ) -> Result<Response<Body>, UpstreamError> {
+        let response =
+            if is_websocket { self.tunnel(head, body).await } else { self.send(head, body).await };
+        Ok(response?.map(BodyExt::boxed_unsync))
+    }
+
     /// Asks for a WebSocket and, if the upstream agrees, joins the two connections.
-    pub async fn tunnel(
+    async fn tunnel(
         &self,
         mut head: Parts,
         body: Body,
@@ -117,7 +140,10 @@ impl Upstream {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             headers::add_websocket_upgrade(response.headers_mut());
             let upstream = hyper::upgrade::on(&mut response);
+            let closed = CancellationToken::new();
+            response.extensions_mut().insert(Tunnel(closed.clone()));
             tokio::spawn(async move {
+                let _open = closed.drop_guard();
                 if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
                     let (mut client, mut upstream) = (TokioIo::new(client), TokioIo::new(upstream));
                     let _ = copy_bidirectional(&mut client, &mut upstream).await;
@@ -159,6 +185,9 @@ impl Upstream {
         // Transfer-Encoding overrides Content-Length, so the one cannot go without the other.
         if response.headers().contains_key(TRANSFER_ENCODING) {
             response.headers_mut().remove(CONTENT_LENGTH);
+        }
+        if costs::announces_cost(response.headers()) {
+            response.extensions_mut().insert(costs::CostComesLast);
         }
         headers::remove_hop_by_hop(response.headers_mut());
         *response.version_mut() = Version::HTTP_11;

@@ -1,8 +1,11 @@
 //! What the work knows of its attempt, and what it can do with it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
@@ -22,16 +25,39 @@ pub struct Attempt(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     reservation: Reservation,
-    /// Absent for an exempt request, which holds nothing.
+    /// Absent for an exempt request without a place, which holds nothing.
     holder: Option<Holder>,
     gives_back_claims: AtomicBool,
+    /// The names of the request's estimates.
+    estimated: Vec<String>,
+    true_costs: Mutex<BTreeMap<String, u64>>,
 }
 
 struct Holder {
     client: Client,
-    hold: Option<prost_types::Duration>,
-    /// The key is surely held until this time, by this process's monotonic clock.
+    /// The call that renews the hold.
+    extend: ExtendRequest,
+    /// The key or place is surely held until this time, by this process's monotonic clock.
     held_until: watch::Sender<Instant>,
+}
+
+/// What the call that starts an attempt asked for, and when that call was sent.
+pub(super) struct Terms {
+    client: Client,
+    hold: Option<prost_types::Duration>,
+    estimated: Vec<String>,
+    sent: Instant,
+}
+
+impl Terms {
+    pub fn new(
+        client: &Client,
+        hold: Option<prost_types::Duration>,
+        estimates: &BTreeMap<String, u64>,
+        sent: Instant,
+    ) -> Self {
+        Self { client: client.clone(), hold, estimated: estimates.keys().cloned().collect(), sent }
+    }
 }
 
 impl Attempt {
@@ -50,7 +76,17 @@ impl Attempt {
     /// Saves how far the work has come, for an attempt that resumes it. `step` must grow.
     /// For an exempt request it does nothing.
     pub async fn checkpoint(&self, step: u32, data: impl Into<Bytes>) -> Result<(), Status> {
+        if self.reservation().token.is_empty() {
+            return Ok(());
+        }
         self.extend(Some(Checkpoint { step, data: data.into() })).await
+    }
+
+    /// States a true cost, which replaces the estimate of that name however the work ends. The last
+    /// amount counts, so work that streams can state its running total.
+    pub fn set_cost(&self, name: impl Into<String>, amount: u64) {
+        let mut costs = self.0.true_costs.lock().unwrap_or_else(PoisonError::into_inner);
+        costs.insert(name.into(), amount);
     }
 
     /// Makes the Commit give the key's claims back. Call it when the work has failed for good and
@@ -59,8 +95,8 @@ impl Attempt {
         self.0.gives_back_claims.store(true, Relaxed);
     }
 
-    /// Whether another attempt may have the key: the ledger said so, or the hold ran out before
-    /// it could be extended. Start nothing irreversible while this is true.
+    /// Whether another attempt may have the key or the place: the ledger said so, or the hold ran
+    /// out before it could be extended. Start nothing irreversible while this is true.
     pub fn is_lost(&self) -> bool {
         self.held_until().is_some_and(|until| until <= Instant::now())
     }
@@ -78,19 +114,42 @@ impl Attempt {
         }
     }
 
-    pub(super) fn exempt() -> Self {
-        Self(Arc::default())
+    /// States that no work ran, so that every estimate is given back.
+    #[doc(hidden)]
+    pub fn charge_nothing(&self) {
+        for name in &self.0.estimated {
+            self.set_cost(name, 0);
+        }
     }
 
-    pub(super) fn acquired(
-        client: Client,
+    /// `place` is the reply's `hold`, which is set if the work has a place to keep.
+    pub(super) fn exempt(terms: Terms, ticket: &str, place: Option<prost_types::Duration>) -> Self {
+        let extend = place.map(|_| ExtendRequest { ticket: ticket.into(), ..Default::default() });
+        Self::new(terms, Reservation::default(), extend, place)
+    }
+
+    pub(super) fn acquired(terms: Terms, reservation: Reservation) -> Self {
+        let extend = ExtendRequest { token: reservation.token.clone(), ..Default::default() };
+        let granted = reservation.hold;
+        Self::new(terms, reservation, Some(extend), granted)
+    }
+
+    fn new(
+        Terms { client, hold, estimated, sent }: Terms,
         reservation: Reservation,
-        hold: Option<prost_types::Duration>,
-        sent: Instant,
+        extend: Option<ExtendRequest>,
+        granted: Option<prost_types::Duration>,
     ) -> Self {
-        let held_until = watch::Sender::new(end_of(reservation.hold, sent));
-        let holder = Some(Holder { client, hold, held_until });
-        Self(Arc::new(Shared { reservation, holder, gives_back_claims: AtomicBool::new(false) }))
+        let holder = extend.map(|extend| Holder {
+            client,
+            extend: ExtendRequest { hold, ..extend },
+            held_until: watch::Sender::new(end_of(granted, sent)),
+        });
+        Self(Arc::new(Shared { reservation, holder, estimated, ..Shared::default() }))
+    }
+
+    pub(super) fn true_costs(&self) -> BTreeMap<String, u64> {
+        self.0.true_costs.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(super) fn gives_back_claims(&self) -> bool {
@@ -102,9 +161,8 @@ impl Attempt {
     }
 
     pub(super) async fn extend(&self, checkpoint: Option<Checkpoint>) -> Result<(), Status> {
-        let Some(Holder { client, hold, held_until }) = &self.0.holder else { return Ok(()) };
-        let token = self.reservation().token.clone();
-        let request = ExtendRequest { token, hold: *hold, checkpoint, ..Default::default() };
+        let Some(Holder { client, extend, held_until }) = &self.0.holder else { return Ok(()) };
+        let request = ExtendRequest { checkpoint, ..extend.clone() };
         let extend = |mut ledger: Stub, call| async move { ledger.extend(call).await };
         match client.replicas.timed_call(&request, None, client.resend_for, extend).await {
             Ok((reply, sent)) => {

@@ -28,7 +28,7 @@ impl<E> From<E> for Failure<E> {
     }
 }
 
-/// Why [`Client::once`](super::Client::once) has no answer.
+/// Why [`Client::once`](super::Client::once) or [`Client::meter`](super::Client::meter) has no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Error<E> {
     /// The ledger refused the call or could not be reached. The work did not run.

@@ -4,36 +4,32 @@ use std::{panic::resume_unwind, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep},
+};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 use tracing::Instrument;
 
 use super::{Attempt, Client, replicas::Stub};
-use crate::proto::{CommitRequest, ReleaseRequest, Reservation, Response};
+use crate::proto::{CommitRequest, ReleaseRequest, Response};
 
 /// The largest response that any policy keeps.
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 const MIN_EXTEND_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A key that an attempt holds. Dropping this value lets the hold lapse, which abandons the
-/// attempt.
+/// A key that an attempt holds. Dropping this value abandons the attempt.
 pub struct HeldKey {
     client: Client,
     attempt: Attempt,
+    has_ended: bool,
     _extending: AbortOnDropHandle<()>,
 }
 
 impl HeldKey {
-    pub(super) fn keep(
-        client: Client,
-        reservation: Reservation,
-        hold: Option<prost_types::Duration>,
-        sent: Instant,
-    ) -> Self {
-        let attempt = Attempt::acquired(client.clone(), reservation, hold, sent);
-        let extending = tokio::spawn(keep_extending(attempt.clone()).in_current_span());
-        Self { client, attempt, _extending: AbortOnDropHandle::new(extending) }
+    pub(super) fn keep(client: Client, attempt: Attempt) -> Self {
+        Self { client, has_ended: false, _extending: keep_extending(&attempt), attempt }
     }
 
     pub fn attempt(&self) -> &Attempt {
@@ -47,7 +43,7 @@ impl HeldKey {
             token: self.attempt.reservation().token.clone(),
             response: Some(fit_to_send(response)),
             give_back_claims: self.attempt.gives_back_claims(),
-            ..Default::default()
+            costs: self.attempt.true_costs(),
         };
         self.finish(request, |mut ledger, call| async move { ledger.commit(call).await }).await
     }
@@ -58,14 +54,14 @@ impl HeldKey {
             token: self.attempt.reservation().token.clone(),
             no_effect,
             reason: reason.to_owned(),
-            ..Default::default()
+            costs: self.attempt.true_costs(),
         };
         self.finish(request, |mut ledger, call| async move { ledger.release(call).await }).await
     }
 
     /// Sends the attempt's last call from a task of its own, which outlives a caller that gives up.
     async fn finish<Last, Reply, Call>(
-        self,
+        mut self,
         request: Last,
         send: impl FnMut(Stub, tonic::Request<Last>) -> Call + Send + 'static,
     ) -> Result<(), Status>
@@ -74,13 +70,15 @@ impl HeldKey {
         Reply: Send,
         Call: Future<Output = Result<tonic::Response<Reply>, Status>> + Send,
     {
+        self.has_ended = true;
+        let endings = self.client.endings.clone();
         let finishing = async move {
             let replicas = self.client.replicas.insisting();
             let finished = replicas.call(&request, self.client.commit_for, send).await;
             drop(self);
             finished.map(drop)
         };
-        match tokio::spawn(finishing.in_current_span()).await {
+        match endings.spawn(finishing.in_current_span()).await {
             Ok(finished) => finished,
             Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
             Err(_) => Err(Status::cancelled("the runtime is shutting down")),
@@ -88,9 +86,28 @@ impl HeldKey {
     }
 }
 
+impl Drop for HeldKey {
+    /// The hold is left to lapse, unless the work has stated costs, which only a Release can bring.
+    fn drop(&mut self) {
+        if !self.has_ended
+            && !self.attempt.true_costs().is_empty()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            let mut heir = Self::keep(self.client.clone(), self.attempt.clone());
+            heir.has_ended = true;
+            self.client.endings.spawn_on(heir.release(false, "cancelled"), &runtime);
+        }
+    }
+}
+
+/// The hold is extended until the returned handle is dropped.
+pub(super) fn keep_extending(attempt: &Attempt) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(extend_in_time(attempt.clone()).in_current_span()))
+}
+
 /// Extends the hold whenever two thirds of it are left. This goes on after the hold has lapsed,
 /// because an Extend can still win the key back.
-async fn keep_extending(attempt: Attempt) {
+async fn extend_in_time(attempt: Attempt) {
     while let Some(until) = attempt.held_until() {
         sleep((until.duration_since(Instant::now()) / 3).max(MIN_EXTEND_INTERVAL)).await;
         match attempt.extend(None).await {

@@ -45,6 +45,8 @@ mod attempt;
 mod channel;
 mod error;
 mod held_key;
+mod held_ticket;
+mod meter;
 mod places;
 pub mod proto;
 mod replicas;
@@ -54,6 +56,7 @@ mod trace;
 use std::{any::type_name, sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
 use tonic::{
     Status,
     transport::{Channel, ClientTlsConfig},
@@ -64,20 +67,19 @@ pub use self::{
     error::{Error, Failure, SetupError, reason},
 };
 use self::{
-    channel::channel, held_key::HeldKey, replicas::Replicas, replicas::is_passing,
-    reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
+    channel::channel, held_key::HeldKey, held_ticket::HeldTicket, replicas::Replicas,
+    replicas::is_passing, reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
 };
 use crate::proto::{
-    AdmitRequest, AdmitResponse, Outcome, Refusal, ReserveRequest, Response, UpdateClaimsRequest,
-    UpdateClaimsResponse, Usage,
+    Outcome, Refusal, ReserveRequest, Response, UpdateClaimsRequest, UpdateClaimsResponse, Usage,
 };
 
 /// What Semel's own gateway and commands share with the client. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        channel::channel, held_key::HeldKey, replicas::is_passing, reserve::ReserveReply,
-        trace::inject_trace,
+        channel::channel, held_key::HeldKey, held_ticket::HeldTicket, replicas::is_passing,
+        reserve::ReserveReply, trace::inject_trace,
     };
 }
 
@@ -91,9 +93,11 @@ pub struct Client {
     resend_for: Duration,
     commit_for: Duration,
     withdrawals: Arc<Semaphore>,
+    /// The calls that outlive a caller who gives up. It is closed, so that it can be waited for.
+    endings: TaskTracker,
 }
 
-/// The result of [`Client::once`].
+/// The result of [`Client::once`] or [`Client::meter`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Answer {
@@ -125,11 +129,14 @@ impl Client {
 
     /// Uses channels that the caller has set up, one for each replica.
     pub fn from_channels(channels: Vec<Channel>) -> Result<Self, SetupError> {
+        let endings = TaskTracker::new();
+        endings.close();
         Ok(Self {
             replicas: Replicas::new(channels)?,
             resend_for: Duration::from_secs(10),
             commit_for: Duration::from_mins(10),
             withdrawals: Arc::new(Semaphore::new(WITHDRAWAL_BYTES)),
+            endings,
         })
     }
 
@@ -146,8 +153,9 @@ impl Client {
         Self { resend_for, ..self }
     }
 
-    /// How long Commit and Release are sent again, since losing either leaves a key abandoned. The
-    /// client stops sooner only on an error that no resend can cure. Default: 10 minutes.
+    /// How long Commit, Release and Settle are sent again, since losing one leaves a key abandoned
+    /// or a cost uncounted. The client stops sooner only on an error that no resend can cure.
+    /// Default: 10 minutes.
     #[must_use]
     pub fn commit_for(self, commit_for: Duration) -> Self {
         Self { commit_for, ..self }
@@ -167,24 +175,16 @@ impl Client {
     where
         Work: Future<Output = Result<Response, Failure<E>>>,
     {
-        let ReserveReply { reply, hold } = self.reserve(request).await.map_err(Error::Ledger)?;
+        let ReserveReply { reply, hold, ticket } =
+            self.reserve(request).await.map_err(Error::Ledger)?;
         let outcome = reply.outcome();
-        let mut response = match hold {
-            Some(hold) => run(hold, work).await?,
-            None if outcome == Outcome::Exempt => work(Attempt::exempt())
-                .await
-                .map_err(|failure| Error::Work(failure.into_inner()))?,
-            None => reply.response.unwrap_or_default(),
+        let mut response = match (hold, ticket) {
+            (Some(hold), _) => run(hold, work).await?,
+            (None, Some(ticket)) => meter::run(ticket, work).await?,
+            (None, None) => reply.response.unwrap_or_default(),
         };
         response.headers.extend(reply.headers);
         Ok(Answer { outcome, response, refusal: reply.refusal, usage: reply.usage })
-    }
-
-    /// Charges the rate limits for a request that has no key. If the ledger's reply is lost, the
-    /// call is sent again, so the request may be charged twice.
-    pub async fn admit(&self, request: AdmitRequest) -> Result<AdmitResponse, Status> {
-        let admit = |mut ledger: replicas::Stub, call| async move { ledger.admit(call).await };
-        self.replicas.call(&request, self.resend_for, admit).await
     }
 
     /// Gives back and takes quota claims, all or nothing.

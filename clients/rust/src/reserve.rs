@@ -13,8 +13,8 @@ use prost::Message;
 use tokio::{runtime::Handle, time::Instant};
 use tonic::{Code, Request, Status};
 
-use super::{Client, HeldKey, is_passing, replicas::Stub};
-use crate::proto::{GetRequest, ReserveRequest, ReserveResponse, State, get_request};
+use super::{Attempt, Client, HeldKey, HeldTicket, attempt::Terms, is_passing, replicas::Stub};
+use crate::proto::{GetRequest, Outcome, ReserveRequest, ReserveResponse, State, get_request};
 
 /// The longest wait that a policy can set.
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -28,6 +28,8 @@ pub struct ReserveReply {
     pub reply: ReserveResponse,
     /// Set on ACQUIRED, and already being extended.
     pub hold: Option<HeldKey>,
+    /// Set on EXEMPT.
+    pub ticket: Option<HeldTicket>,
 }
 
 type Sending = Pin<Box<dyn Future<Output = Result<ReserveReply, Status>> + Send>>;
@@ -41,7 +43,7 @@ struct Reserve {
 
 /// A Reserve whose caller has no reservation yet. The Reserve may apply even if the caller gives up
 /// or gets an error, and its key would then be abandoned although no work ran. So dropping this
-/// frees the key, as far as memory allows.
+/// frees the key, or the place of a request without a key, as far as memory allows.
 struct Unanswered<'a> {
     client: &'a Client,
     /// `None` once the ledger has answered.
@@ -53,8 +55,8 @@ struct Unanswered<'a> {
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         let Some(reserve) = self.reserve.take() else { return };
-        let has_key = reserve.request.key.as_ref().is_some_and(|key| !key.value.is_empty());
-        if !has_key || !reserve.was_sent.load(Relaxed) {
+        if (!has_key(&reserve.request) && self.sending.is_none()) || !reserve.was_sent.load(Relaxed)
+        {
             return;
         }
         let bytes = reserve.request.encoded_len().clamp(MIN_WITHDRAWAL_BYTES, WITHDRAWAL_BYTES);
@@ -109,14 +111,22 @@ impl Client {
         };
         let (mut reply, sent): (ReserveResponse, Instant) =
             self.replicas.timed_call(request, Some(wait), self.resend_for, send).await?;
-        let hold = |reservation| HeldKey::keep(self.clone(), reservation, request.hold, sent);
-        Ok(ReserveReply { hold: reply.reservation.take().map(hold), reply })
+        let terms = || Terms::new(self, request.hold, &request.costs, sent);
+        let hold = (reply.reservation.take()).map(|reservation| {
+            HeldKey::keep(self.clone(), Attempt::acquired(terms(), reservation))
+        });
+        let ticket = (reply.outcome() == Outcome::Exempt).then(|| {
+            let attempt = Attempt::exempt(terms(), &reply.ticket, reply.hold);
+            HeldTicket::keep(self.clone(), reply.ticket.clone(), attempt)
+        });
+        Ok(ReserveReply { reply, hold, ticket })
     }
 
-    /// Returns once no withdrawal is under way.
+    /// Returns once no withdrawal is under way, nor any Commit, Release or Settle.
     #[doc(hidden)]
     pub async fn withdrawn(&self) {
         let _ = self.withdrawals.acquire_many(WITHDRAWAL_BYTES as u32).await;
+        self.endings.wait().await;
     }
 
     async fn withdraw(
@@ -130,13 +140,14 @@ impl Client {
             && let Ok(reply) = sending.await
         {
             reply.hold
-        } else {
+        } else if has_key(request) {
             self.win_back(request).await?
+        } else {
+            None
         };
-        match hold {
-            Some(hold) => hold.release(true, "withdrawn before the work began").await,
-            None => Ok(()),
-        }
+        let Some(hold) = hold else { return Ok(()) };
+        hold.attempt().charge_nothing();
+        hold.release(true, "withdrawn before the work began").await
     }
 
     /// The reservation of a Reserve that failed, if the Reserve applied all the same.
@@ -158,4 +169,8 @@ impl Client {
         let again = Reserve { request, was_sent: AtomicBool::new(true) };
         Ok(self.send_reserve(&again).await?.hold)
     }
+}
+
+fn has_key(request: &ReserveRequest) -> bool {
+    request.key.as_ref().is_some_and(|key| !key.value.is_empty())
 }

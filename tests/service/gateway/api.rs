@@ -12,7 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::{HeaderValue, Request, Response};
+use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -72,7 +72,7 @@ impl Api {
         eventually("the API has the request", async || self.runs() >= runs).await;
     }
 
-    /// Lets the requests with `X-Wait` answer.
+    /// Lets the requests with `X-Wait` answer, and paused bodies end.
     pub fn proceed(&self) {
         self.gate.send_replace(true);
     }
@@ -114,6 +114,10 @@ impl Api {
                 StreamBody::new(first.chain(stream::once(break_off()))).boxed_unsync()
             }
             Some("endless") => StreamBody::new(first.chain(stream::pending())).boxed_unsync(),
+            Some("paused") => {
+                let trailer = self.cost_trailer(head.headers["x-cost"].clone());
+                StreamBody::new(first.chain(stream::once(trailer))).boxed_unsync()
+            }
             Some(_) => return Err("hanging up without an answer".into()),
         };
         let mut response = Response::builder()
@@ -124,11 +128,19 @@ impl Api {
             .header("set-cookie", "session=secret")
             .header("connection", "x-hop")
             .header("x-hop", "1");
+        if order("x-cost").is_some() {
+            response = response.header("trailer", "semel-cost");
+        }
         // As an auth service, it says that the credential `NAME.anything` is NAME's.
         if let Some((merchant, _)) = order("authorization").and_then(|it| it.split_once('.')) {
             response = response.header("x-merchant", merchant);
         }
         Ok(response.body(body)?)
+    }
+
+    async fn cost_trailer(self, cost: HeaderValue) -> Result<Frame<Bytes>, Failure> {
+        self.gate.subscribe().wait_for(|open| *open).await?;
+        Ok(Frame::trailers(HeaderMap::from_iter([("semel-cost".parse()?, cost)])))
     }
 }
 
