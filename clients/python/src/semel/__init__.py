@@ -4,8 +4,10 @@ from ._attempt import AsyncAttempt, Attempt
 from ._client import AsyncClient, Client
 from ._errors import LedgerError, NoEffect, NotCommitted, NotReserved
 from ._run import Answer
+from ._verdict import Action, Verdict
 
 __all__ = [
+    "Action",
     "Answer",
     "AsyncAttempt",
     "AsyncClient",
@@ -15,4 +17,5 @@ __all__ = [
     "NoEffect",
     "NotCommitted",
     "NotReserved",
+    "Verdict",
 ]

@@ -9,12 +9,10 @@ from contextlib import suppress
 from grpc import StatusCode
 
 from ._background import fulfil, promise
-from ._errors import LedgerError, is_not_final, is_passing
+from ._errors import CODES, LedgerError, is_not_final, is_passing
 from ._ledger import Ledger, copy, fit_to_send
 from ._replicas import backoff
 from .v1 import ledger_pb2 as pb
-
-CODES = {code.value[0]: code for code in StatusCode}
 
 
 class Batch:

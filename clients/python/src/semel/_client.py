@@ -1,5 +1,6 @@
 """The two clients. They differ only in how they wait."""
 
+import os
 from asyncio import wrap_future
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
@@ -14,6 +15,7 @@ from ._batch import Batch
 from ._ledger import Ledger, copy
 from ._replicas import Replicas, Reply
 from ._run import Answer, Run
+from ._verdict import RETRY_DELAY, Delivery, Verdict
 from .v1 import ledger_pb2 as pb
 
 AsyncWork = Callable[[AsyncAttempt], Awaitable[pb.Response]]
@@ -40,8 +42,19 @@ class _Client:
             commit_for: The same for Commit, Release and Settle, whose loss leaves a key abandoned
                 or a cost uncounted.
         """
-        urls = [url.strip() for url in urls.split(",")] if isinstance(urls, str) else urls
-        self._ledger = Ledger(Replicas(urls, token, tls), resend_for, commit_for)
+        urls = [url.strip() for url in urls.split(",")] if isinstance(urls, str) else list(urls)
+
+        def connect() -> Ledger:
+            return Ledger(Replicas(urls, token, tls), resend_for, commit_for)
+
+        self._connect = connect
+        self._ledgers = {os.getpid(): connect()}
+
+    @property
+    def _ledger(self) -> Ledger:
+        """A forked process can use neither its parent's connections nor its parent's jobs."""
+        process = os.getpid()
+        return self._ledgers.get(process) or self._ledgers.setdefault(process, self._connect())
 
     def _run(self, request: pb.ReserveRequest) -> Run:
         return Run(self._ledger, _require(request, pb.ReserveRequest))
@@ -85,6 +98,23 @@ class Client(_Client):
             Exception: Whatever the work raised.
         """
         return self._follow(self._meter(request), work)
+
+    def consume(
+        self,
+        request: pb.ReserveRequest,
+        work: Callable[[Attempt], pb.Response],
+        *,
+        retry_delay: float = RETRY_DELAY,
+    ) -> Verdict:
+        """`once` for a queue's message. It says what to tell the broker, and raises no failure.
+
+        `retry_delay` is the seconds until a retry for which the ledger names no time.
+        """
+        delivery = Delivery(self._run(request), retry_delay)
+        try:
+            return delivery.answered(self._follow(delivery.run, work))
+        except Exception as error:
+            return delivery.failed(error)
 
     def _follow(self, run: Run, work: Callable[[Attempt], pb.Response]) -> Answer:
         try:
@@ -156,6 +186,16 @@ class AsyncClient(_Client):
     async def meter(self, request: pb.AdmitRequest, work: AsyncWork) -> Answer:
         """See `Client.meter`. The work is settled even if it is cancelled."""
         return await self._follow(self._meter(request), work)
+
+    async def consume(
+        self, request: pb.ReserveRequest, work: AsyncWork, *, retry_delay: float = RETRY_DELAY
+    ) -> Verdict:
+        """See `Client.consume`."""
+        delivery = Delivery(self._run(request), retry_delay)
+        try:
+            return delivery.answered(await self._follow(delivery.run, work))
+        except Exception as error:
+            return delivery.failed(error)
 
     async def _follow(self, run: Run, work: AsyncWork) -> Answer:
         try:

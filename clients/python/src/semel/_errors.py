@@ -4,6 +4,8 @@ from grpc import StatusCode
 
 from .v1.ledger_pb2 import Response
 
+CODES = {code.value[0]: code for code in StatusCode}
+
 
 class NoEffect(Exception):
     """Raised by work that surely changed nothing. Any other exception abandons the attempt.

@@ -45,6 +45,14 @@ class Run:
         self._has_begun = self.reserved.result().outcome in (pb.OUTCOME_ACQUIRED, pb.OUTCOME_EXEMPT)
         return self._hold if self._has_begun else None
 
+    def gives_up_lost_hold(self) -> bool:
+        """Frees the key if its hold ran out before the work could begin."""
+        if is_lost := self._hold.is_lost():
+            log.warning("a hold ran out before its Reserve was answered")
+            self._hold.has_no_effect = True
+            self.fail()
+        return is_lost
+
     def succeed(self, response: pb.Response) -> Future[None]:
         return self._end(copy(require_response(response)))
 
@@ -53,6 +61,11 @@ class Run:
         if isinstance(error, NoEffect) and not error._is_spent:
             no_effect = error._is_spent = True
         return self._end(pb.ReleaseRequest(no_effect=no_effect, reason=_reason(error)))
+
+    @property
+    def ending(self) -> pb.Response | pb.ReleaseRequest:
+        """What the ledger is told, once `succeed` or `fail` has been called."""
+        return self._ending.result()
 
     def answer(self, response: pb.Response) -> Answer:
         reply, response = self.reserved.result(), copy(response)

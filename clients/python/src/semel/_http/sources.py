@@ -1,19 +1,16 @@
 """Where a request's key, scope and attributes come from, as the gateway's flags write it."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import parse_qsl
 
+from .._text import fit
 from . import pointer
 from .address import Network, client_address
 from .headers import Headers, header_name, values
 from .refusal import Refusal, only
-
-# The longest scope or attribute that the ledger takes.
-MAX_VALUE_BYTES = 512
 
 # A Structured Field string has printable ASCII only, and escapes only quotes and backslashes.
 QUOTED_STRING = re.compile(r'"((?:[ !#-\[\]-~]|\\["\\])*)"')
@@ -98,16 +95,6 @@ class KeySources(Sources):
 
 def header(headers: Headers, name: str) -> bytes | None:
     return _bytes(only(values(headers, name.lower()), f"the header {name}"))
-
-
-def fit(value: str) -> str:
-    """A scope or an attribute as the gateway gives it: a digest if too long or not UTF-8."""
-    if not isinstance(value, str):
-        raise TypeError(f"a scope or an attribute must be a str, not {type(value).__name__}")
-    raw = value.encode(errors="surrogateescape")
-    if len(raw) <= MAX_VALUE_BYTES and raw.decode(errors="replace") == value:
-        return value
-    return f"sha256:{hashlib.sha256(raw).hexdigest()}"
 
 
 def _reads_otherwise(headers: Headers, json: bytes) -> bool:

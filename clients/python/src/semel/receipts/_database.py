@@ -5,12 +5,11 @@ The protocol is written once, as coroutines. With a blocking library they never 
 """
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
-T = TypeVar("T")
 Transaction = TypeVar("Transaction")
 Values = Mapping[str, object]
 Rows = Sequence[Sequence[Any]]
@@ -39,15 +38,6 @@ def from_blocking(
         return execute(transaction, sql, values)
 
     return Database(begin_async, execute_async)
-
-
-def finish(coroutine: Coroutine[Any, Any, T]) -> T:
-    try:
-        coroutine.send(None)
-    except StopIteration as end:
-        result: T = end.value
-        return result
-    raise AssertionError("a blocking call was suspended")
 
 
 def require(value: object, kind: type) -> None:

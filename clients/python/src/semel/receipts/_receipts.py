@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from dataclasses import replace
 from datetime import timedelta
@@ -15,9 +16,10 @@ from .._http.refusal import Refusal, Wording
 from .._http.responses import to_keep
 from .._ledger import copy
 from .._run import Answer
+from .._waiting import finish
 from ..v1 import ledger_pb2 as pb
 from . import _protocol, _reconcile, _sql
-from ._database import Database, Transaction, finish, require
+from ._database import Database, Transaction, require
 from ._reconcile import GRACE, PIECE, Reconciled, Reconciler
 from ._rows import LABEL
 
@@ -103,6 +105,10 @@ class BlockingReceipts(AnyReceipts[Transaction]):
         The grace must be longer than any record stays abandoned, or its work could run again.
         """
         return finish(_reconcile.prune(self._database, grace, piece))
+
+    def _around_request(self) -> AbstractContextManager[None]:
+        """Surrounds a transaction inside which a whole WSGI request is handled."""
+        return nullcontext()
 
     async def _attempt_on_loop(self, hold: Hold, handle: Handle[Transaction]) -> pb.Response:
         loop = asyncio.get_running_loop()

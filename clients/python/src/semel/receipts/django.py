@@ -34,3 +34,17 @@ class Receipts(BlockingReceipts[BaseDatabaseWrapper]):
                 return rows
 
         super().__init__(from_blocking(begin, execute), name)
+        self._using = using
+
+    @contextmanager
+    def _around_request(self) -> Iterator[None]:
+        """Django checks its connection as a request starts, and closes one that is in a
+        transaction. So that check is made before and after our transaction instead."""
+        connection = connections[self._using]
+        connection.close_if_unusable_or_obsolete()
+        connection.close_if_unusable_or_obsolete = lambda: None
+        try:
+            yield
+        finally:
+            del connection.close_if_unusable_or_obsolete
+            connection.close_if_unusable_or_obsolete()
