@@ -12,6 +12,8 @@ FOLDER = Path(__file__).parent
 
 APPLICATIONS = {
     "asgi": [sys.executable, FOLDER / "apps/asgi.py"],
+    "django": [sys.executable, FOLDER / "apps/wsgi.py", "django"],
+    "flask": [sys.executable, FOLDER / "apps/wsgi.py", "flask", "--preload"],
     "express": ["node", FOLDER / "apps/express.js"],
 }
 EDGES = ["gateway", *APPLICATIONS]

@@ -15,8 +15,8 @@ import zstandard
 
 import semel
 from processes import PATIENCE, eventually
-from scenarios import fill, lines, text
 from semel.v1 import ledger_pb2 as pb
+from written import fill, lines, text
 
 CODINGS = {
     "gzip": (gzip.compress, gzip.decompress),

@@ -1,62 +1,21 @@
 """Reads scenarios.yaml."""
 
-import json
-import re
 from pathlib import Path
 
-import yaml
+from written import read_scenarios
 
-SCENARIO_FIELDS = {"name", "each", "needs", "namespace", "options", "steps", "runs"}
+SCENARIO_FIELDS = {"needs", "namespace", "options", "runs"}
 STEP_FIELDS = {"after", "send", "key", "headers", "body", "client", "api", "committed", "scope"}
 STEP_FIELDS |= {"gets", "with", "members", "api_sees", "used"}
 
 
 def load():
-    """One scenario for each value of an `each`, with all its options."""
-    text = Path(__file__).with_name("scenarios.yaml").read_text(encoding="utf-8")
-    for written in yaml.safe_load(text):
-        # A mistyped field would otherwise be a check that is never made.
-        assert set(written) <= SCENARIO_FIELDS, written["name"]
-        assert all(set(step) <= STEP_FIELDS for step in written["steps"]), written["name"]
-        for value in written.get("each", [None]):
-            scenario = fill(written, "$it", value)
-            if "each" in written:
-                scenario["name"] += f": {json.dumps(value)}"
-            scenario["id"] = re.sub(r"\s+", "_", scenario["name"])
-            scenario["options"] = {
-                "namespace": scenario.get("namespace", "default"),
-                "scope": "header:X-Api-Key",
-                **scenario.get("options", {}),
-            }
-            yield scenario
-
-
-def fill(tree, name, value):
-    if tree == name:
-        return value
-    if isinstance(tree, str):
-        return tree.replace(name, str(value))
-    if isinstance(tree, list):
-        return [fill(item, name, value) for item in tree]
-    if isinstance(tree, dict):
-        return {fill(key, name, value): fill(item, name, value) for key, item in tree.items()}
-    return tree
-
-
-def text(written):
-    """A string, a `repeat`, or a list of both to join."""
-    if isinstance(written, list):
-        return "".join(map(text, written))
-    if isinstance(written, dict):
-        return written["repeat"] * written["times"]
-    return written
-
-
-def lines(headers):
-    """A list is several lines of one header, and null is none."""
-    return [
-        (name, text(line))
-        for name, value in headers.items()
-        for line in (value if isinstance(value, list) else [value])
-        if line is not None
-    ]
+    """Each scenario, with all its options."""
+    path = Path(__file__).with_name("scenarios.yaml")
+    for scenario in read_scenarios(path, SCENARIO_FIELDS, STEP_FIELDS):
+        scenario["options"] = {
+            "namespace": scenario.get("namespace", "default"),
+            "scope": "header:X-Api-Key",
+            **scenario.get("options", {}),
+        }
+        yield scenario

@@ -8,7 +8,8 @@ import pytest
 from edges import EDGES, FOLDER, Application, Gateways, lacks
 from player import Player
 from processes import Processes
-from scenarios import fill, load
+from scenarios import load
+from written import fill
 
 SCENARIOS = list(load())
 LACKS = {edge: lacks(edge) for edge in EDGES}
