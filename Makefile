@@ -198,7 +198,7 @@ lint-python: python-client
 	scripts/python -m mypy
 
 test-python: $(BINARY) python-client
-	@scripts/need etcd pg_config
+	@scripts/need etcd pg_config redis-server
 	scripts/pytest clients/python/tests examples/recipes
 
 test-http: $(BINARY) python-client node-client
@@ -208,6 +208,11 @@ test-interop: $(BINARY) python-client node-client
 	@scripts/need protoc etcd
 	cargo build --locked --example interop-racer
 	RUST_RACER=target/debug/examples/interop-racer scripts/pytest tests/interop
+
+.PHONY: test-interceptors
+
+test-interceptors: $(BINARY) python-client clients/node/node_modules/.package-lock.json
+	scripts/pytest tests/interceptors
 
 .PHONY: test-receipts measure-receipts
 
