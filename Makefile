@@ -124,7 +124,7 @@ lint-node: clients/node/node_modules/.package-lock.json
 
 # SEMEL_BINARY names a binary to test against in place of a debug build.
 test-node: clients/node/node_modules/.package-lock.json $(if $(SEMEL_BINARY),,build)
-	@scripts/need etcd openssl
+	@scripts/need etcd
 	scripts/test-node
 
 .PHONY: go-tools go-stubs go-programs go-driver lint-go test-go
@@ -204,10 +204,34 @@ test-python: $(BINARY) python-client
 test-http: $(BINARY) python-client node-client
 	scripts/test-http
 
-test-interop: $(BINARY) python-client node-client
-	@scripts/need protoc etcd
-	cargo build --locked --example interop-racer
-	RUST_RACER=target/debug/examples/interop-racer scripts/pytest tests/interop
+.PHONY: test-clients rust-driver python-driver node-driver
+
+# Python's and Java's clients have a blocking form too.
+CLIENTS ?= python python-blocking node go
+LANGUAGES = $(sort $(CLIENTS:-blocking=))
+DRIVERS = $(LANGUAGES:%=%-driver)
+
+# The cases mostly wait, so the clients run side by side. CASES is passed to pytest.
+test-clients: $(BINARY) python-client $(DRIVERS)
+	@scripts/need etcd
+	$(MAKE) --jobs --keep-going --output-sync --no-print-directory $(CLIENTS:%=cases-of-%)
+
+cases-of-%:
+	scripts/pytest tests/clients --client=$* $(CASES)
+
+test-interop: $(BINARY) python-client $(DRIVERS)
+	@scripts/need etcd
+	LANGUAGES="$(LANGUAGES)" scripts/pytest -o pythonpath=$(CURDIR)/tests/clients tests/interop
+
+# After `make test` this builds nothing, whereas `cargo build` would use other features.
+rust-driver:
+	@scripts/need protoc
+	cargo test --locked --no-run
+
+python-driver: python-client
+
+node-driver: node-client
+	cd tests/clients/drivers/node && npm ci --silent --ignore-scripts --no-audit --no-fund
 
 .PHONY: test-interceptors
 

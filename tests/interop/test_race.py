@@ -1,175 +1,135 @@
-"""Rust, Python and Node race on the same keys, over three replicas of which one is killed.
+"""Every client races on the same keys, over three replicas of which one is killed.
 
-A racer reads orders, "KEY AMOUNT", from its input, and pays them all at once through its language's
-client, with the JSON that its language writes. The work is a call to the bank at $BANK, whose
-receipt is the response's body. For each order the racer prints its answer as a line of JSON.
+The racers are the drivers of tests/clients, and this test is the bank that their work calls.
 """
 
+import itertools
 import json
 import os
 import random
-import re
-import sys
-import threading
 import uuid
 from collections import defaultdict
-from pathlib import Path
-from socketserver import StreamRequestHandler, ThreadingTCPServer
-from subprocess import PIPE
+from contextlib import closing
 
-import httpx
 import pytest
 
-from processes import PATIENCE, eventually, killing
+from processes import eventually
+from remote import Driver
 from semel.v1 import ledger_pb2 as pb
+from witness import SECOND, count
 
-FOLDER = Path(__file__).parent
-COMMANDS = {
-    "rust": [os.environ["RUST_RACER"]],
-    "python": [sys.executable, FOLDER / "racer.py"],
-    "node": ["node", FOLDER / "racer.mjs"],
-}
+LANGUAGES = os.environ["LANGUAGES"].split()
+REPLICAS = 3
 WAVES, WAVE_SIZE = 10, 30
 
-
-class Bank(ThreadingTCPServer):
-    """Pays whenever it is asked to. Its answers for the keys in `slow` wait for `may_answer`."""
-
-    request_queue_size = 128
-    daemon_threads = True
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Payment)
-        self.payments = defaultdict(list)
-        self.slow, self.may_answer = set(), threading.Event()
+# Each racer writes the same JSON in a way of its own, as the JSON libraries of languages do.
+SPELLINGS = [
+    lambda payout: json.dumps(payout),
+    lambda payout: json.dumps(payout, indent=2, ensure_ascii=False),
+    lambda payout: json.dumps(payout, sort_keys=True, separators=(",", ":")),
+    lambda payout: json.dumps({**payout, "amount": float(payout["amount"])}),
+    lambda payout: json.dumps(payout, sort_keys=True, indent="\t"),
+]
 
 
-class Payment(StreamRequestHandler):
-    def handle(self):
-        language, key = self.rfile.readline().decode().split()
-        receipt = b"\xff\x00" + uuid.uuid4().bytes
-        self.server.payments[key].append((language, receipt))
-        if key in self.server.slow:
-            self.server.may_answer.wait(PATIENCE)
-        self.wfile.write(receipt)
+class Race:
+    """Orders payouts, and pays whenever a racer's work begins."""
+
+    def __init__(self, clients):
+        self.clients, self.runs, self.payments = clients, {}, defaultdict(list)
+
+    def order(self, language, key, amount=100, is_slow=False):
+        """The work of a slow payout goes on until the test calls `pay`."""
+        body = SPELLINGS[LANGUAGES.index(language)]({"to": "Zoë", "amount": amount})
+        request = pb.ReserveRequest(
+            key=pb.Key(scope="interop", value=key),
+            payload=pb.Payload(content_type="application/json", body=body.encode()),
+            wait=60 * SECOND,
+        )
+        run = self.runs[language, key] = self.clients[language].once(request)
+        if not is_slow:
+            run.began.add_done_callback(lambda _: self.pay(language, key))
+        return run
+
+    def pay(self, language, key):
+        if (run := self.runs[language, key]).began.result() is not None:
+            headers = [{"name": "Paid-By", "value": language}]
+            receipt = pb.Response(status=201, headers=headers, body=b"\xff\0" + uuid.uuid4().bytes)
+            self.payments[key].append((language, receipt))
+            run.work().order("return", response=receipt)
 
 
-class Racer:
-    def __init__(self, process):
-        self.process, self.reports = process, []
-        threading.Thread(target=self.listen, daemon=True).start()
-
-    def listen(self):
-        for line in self.process.stdout:
-            self.reports.append(json.loads(line))
-
-    def order(self, key, amount=100):
-        print(key, amount, file=self.process.stdin, flush=True)
-
-    def answer(self, key):
-        def find():
-            assert self.process.poll() is None
-            assert not [report for report in self.reports if "error" in report]
-            return next((report for report in self.reports if report.get("key") == key), None)
-
-        return eventually(find)
-
-
-@pytest.fixture
-def bank():
-    with Bank() as bank:
-        threading.Thread(target=bank.serve_forever).start()
-        yield bank
-        bank.shutdown()
+@pytest.fixture(scope="session")
+def drivers(shared):
+    return {language: shared.enter_context(closing(Driver(language))) for language in LANGUAGES}
 
 
 @pytest.fixture
 def replicas(processes):
     etcd = processes.etcd()
-    return {language: processes.replica(etcd) for language in COMMANDS}
+    return [processes.replica(etcd) for _ in range(REPLICAS)]
 
 
 @pytest.fixture
-def racers(processes, replicas, bank):
-    """Each knows all three replicas, and has settled on its own, which was the only one up."""
-    environment = {
-        **os.environ,
-        "REPLICAS": ",".join(replica.url for replica in replicas.values()),
-        "BANK": "{}:{}".format(*bank.server_address),
-    }
-    options = {"env": environment, "stdin": PIPE, "stdout": PIPE, "encoding": "utf-8"}
-    racers = {
-        language: Racer(processes.enter_context(killing(command, **options)))
-        for language, command in COMMANDS.items()
-    }
-    for replica in replicas.values():
+def race(drivers, replicas):
+    """Each racer knows every replica, and has settled on one that was the only one up."""
+    urls = [replica.url for replica in replicas]
+    race = Race({language: driver.connect(urls) for language, driver in drivers.items()})
+    for replica in replicas:
         replica.kill()
-    for language, racer in racers.items():
-        replicas[language].start()
-        racer.order(f"first-{language}")
-        racer.answer(f"first-{language}")
-        replicas[language].kill()
-    for replica in replicas.values():
+    for number, replica in enumerate(replicas):
         replica.start()
-    return racers
+        for language in LANGUAGES[number::REPLICAS]:
+            race.order(language, f"first-{language}").result()
+        replica.kill()
+    for replica in replicas:
+        replica.start()
+    yield race
+    for client in race.clients.values():
+        client.close()
 
 
-def keys_granted(replica):
-    metrics = httpx.get(replica.ready_url.replace("readyz", "metrics"), trust_env=False).text
-    counts = re.findall(r'^semel_calls_total\{.*outcome="ACQUIRED".*\} (\d+)', metrics, re.M)
-    return sum(map(int, counts))
+@pytest.mark.parametrize("victim", range(min(REPLICAS, len(LANGUAGES))))
+def test_each_key_runs_once_and_replays_in_every_language(replicas, race, victim):
+    # When the replica dies, each language is at work on one key and waiting for all the others.
+    for language in LANGUAGES:
+        race.order(language, f"slow-{language}", is_slow=True).work()
+    eventually(lambda: count(replicas[victim], "semel_calls_total", outcome="ACQUIRED"))
+    for language, other in itertools.permutations(LANGUAGES, 2):
+        race.order(language, f"slow-{other}")
 
-
-@pytest.mark.parametrize("victim", COMMANDS)
-def test_each_key_runs_once_and_replays_in_every_language(bank, replicas, racers, victim):
-    # When the replica dies, each language is at work on one key and waiting for the other two.
-    bank.slow = {f"slow-{language}" for language in racers}
-    for language, racer in racers.items():
-        racer.order(f"slow-{language}")
-    eventually(lambda: bank.slow <= set(bank.payments))
-    eventually(lambda: keys_granted(replicas[victim]))
-    for language, racer in racers.items():
-        for key in bank.slow - {f"slow-{language}"}:
-            racer.order(key)
-
-    keys, chance = sorted(bank.slow), random.Random(1)
+    keys, chance = [f"slow-{language}" for language in LANGUAGES], random.Random(1)
     for wave in range(WAVES):
-        orders = [(racer, f"{wave}-{n}") for n in range(WAVE_SIZE) for racer in racers.values()]
+        keys += (new_keys := [f"{wave}-{number}" for number in range(WAVE_SIZE)])
+        orders = list(itertools.product(LANGUAGES, new_keys))
         chance.shuffle(orders)
-        for number, (racer, key) in enumerate(orders):
-            racer.order(key)
+        for number, order in enumerate(orders):
+            run = race.order(*order)
             if (wave, number) == (WAVES // 2, len(orders) // 2):
-                racer.answer(key)
+                run.result()
                 replicas[victim].kill()
-                bank.may_answer.set()
-        for racer, key in orders:
-            racer.answer(key)
-        keys += {key for _, key in orders}
+                for language in LANGUAGES:
+                    race.pay(language, f"slow-{language}")
+        for order in orders:
+            race.runs[order].result()
 
     replays = set()
     for key in keys:
-        answers = {language: racer.answer(key) for language, racer in racers.items()}
-        assert len(bank.payments[key]) == 1, key
-        [(payer, receipt)] = bank.payments[key]
-        assert len({answer["sent"] for answer in answers.values()}) == 3
+        answers = {language: race.runs[language, key].result() for language in LANGUAGES}
+        assert len(race.payments[key]) == 1, key
+        [(payer, receipt)] = race.payments[key]
         for language, answer in answers.items():
-            outcome, headers = pb.OUTCOME_ACQUIRED, [["Paid-By", payer]]
+            expected = pb.ReserveResponse(outcome=pb.OUTCOME_ACQUIRED, response=receipt)
             if language != payer:
-                outcome, headers = pb.OUTCOME_REPLAYED, [*headers, ["Idempotent-Replayed", "true"]]
+                expected.outcome = pb.OUTCOME_REPLAYED
+                expected.response.headers.add(name="Idempotent-Replayed", value="true")
                 replays.add((payer, language))
-            expected = {
-                "outcome": outcome,
-                "status": 201,
-                "headers": headers,
-                "body": receipt.hex(),
-            }
-            assert answer == {**answer, **expected}
-    assert len(replays) == 6
+            assert answer == expected
+    assert replays == set(itertools.permutations(LANGUAGES, 2))
 
 
-def test_another_amount_is_a_conflict_in_every_language(bank, racers):
-    for language, racer in racers.items():
-        for other in racers.keys() - {language}:
-            racer.order(f"first-{other}", amount=100.01)
-            assert racer.answer(f"first-{other}")["outcome"] == pb.OUTCOME_CONFLICT
-    assert [len(payments) for payments in bank.payments.values()] == [1, 1, 1]
+def test_another_amount_is_a_conflict_in_every_language(race):
+    for language, other in itertools.permutations(LANGUAGES, 2):
+        answer = race.order(language, f"first-{other}", amount=100.01).result()
+        assert answer.outcome == pb.OUTCOME_CONFLICT
+    assert [len(payments) for payments in race.payments.values()] == [1] * len(LANGUAGES)

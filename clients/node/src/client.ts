@@ -6,6 +6,7 @@ import { type Costs, toAmounts } from "./costs.js";
 import { isNotFinal } from "./errors.js";
 import {
   Ledger,
+  type Record as LedgerRecord,
   type Outcome,
   type Refusal,
   type UpdateClaimsRequestSchema,
@@ -165,6 +166,16 @@ export class Client {
         send(Ledger.method.updateClaims, request),
       );
       return { applied, response: fromResponse(response), refusal, usage };
+    });
+  }
+
+  /** Reads a key's record. Where there is none, the error's reason is NO_RECORD. */
+  get(
+    request: Pick<Request, "namespace" | "scope" | "key" | "method" | "path">,
+  ): Promise<LedgerRecord | undefined> {
+    return callLedger(this, async (send) => {
+      const value = toReserve(request).key ?? {};
+      return (await send(Ledger.method.get, { record: { case: "key", value } })).record;
     });
   }
 

@@ -71,7 +71,10 @@ export const PASSING_CODES: ReadonlySet<status> = new Set([
 
 /** Whether the same call may succeed later. */
 export function isPassing(error: unknown): error is LedgerError {
-  return error instanceof LedgerError && PASSING_CODES.has(error.code);
+  if (!(error instanceof LedgerError)) return false;
+  // Without the ledger's reason, RESOURCE_EXHAUSTED is HTTP/2's ENHANCE_YOUR_CALM.
+  const isScolded = error.code === status.RESOURCE_EXHAUSTED && !error.reason;
+  return isScolded || PASSING_CODES.has(error.code);
 }
 
 /** Also a refused credential, as during a botched rotation. */

@@ -7,11 +7,7 @@ import { mkdtempSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import { promisify } from "node:util";
-import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
-import * as grpc from "@grpc/grpc-js";
-import { Client } from "semel-client";
-import { GetRequestSchema, GetResponseSchema } from "semel-client/proto";
+import { Client, ErrorReason } from "semel-client";
 
 const ANY_PORT = "127.0.0.1:0";
 const children = [];
@@ -33,13 +29,13 @@ function start(program, args, announcement) {
         const port = announcement.test(line) && /127\.0\.0\.1:(\d+)/.exec(line)?.[1];
         if (!port) return;
         for (const handle of [child, child.stdout, child.stderr]) handle.unref();
-        resolve({ port, url: `http://127.0.0.1:${port}`, signal: (name) => child.kill(name) });
+        resolve({ port, url: `http://127.0.0.1:${port}` });
       });
     }
   });
 }
 
-export const etcd = await start(
+const etcd = await start(
   process.env.SEMEL_TEST_ETCD ?? "etcd",
   [
     `--data-dir=${mkdtempSync("etcd-")}`,
@@ -51,20 +47,13 @@ export const etcd = await start(
   /serving (insecure )?client/,
 );
 
-function semel(command, args, announcement) {
-  const listen = ["--listen", ANY_PORT, "--ops-listen", ANY_PORT];
-  return start(process.env.SEMEL_BINARY, [command, ...listen, ...args], announcement);
-}
-
-export function startReplica(...args) {
-  return semel("serve", ["--etcd", etcd.url, "--policy", "policy.toml", ...args], /for gRPC/);
-}
-
-export const replica = await startReplica();
+const listen = ["--listen", ANY_PORT, "--ops-listen", ANY_PORT];
+export const replica = await start(
+  process.env.SEMEL_BINARY,
+  ["serve", ...listen, "--etcd", etcd.url, "--policy", "policy.toml"],
+  /for gRPC/,
+);
 export const ledger = new Client(replica.url);
-const direct = new grpc.Client(`127.0.0.1:${replica.port}`, grpc.credentials.createInsecure(), {
-  "grpc.enable_http_proxy": 0,
-});
 
 export function newClient(t, urls, options) {
   const client = new Client(urls, options);
@@ -102,12 +91,10 @@ export async function until(condition) {
 export async function startLink(t) {
   const sockets = new Set();
   let isCut = false;
-  let losesReplies = false;
   const server = createServer((near) => {
     if (isCut) return near.destroy();
     const far = connect(replica.port, "127.0.0.1");
-    near.pipe(far);
-    far.on("data", (data) => losesReplies || near.write(data));
+    near.pipe(far).pipe(near);
     for (const socket of [near, far]) {
       sockets.add(socket);
       socket.on("error", () => {}).on("close", () => [near.destroy(), far.destroy()]);
@@ -117,46 +104,19 @@ export async function startLink(t) {
   t.after(() => server.close());
   return {
     url: `http://127.0.0.1:${server.address().port}`,
-    loseReplies() {
-      losesReplies = true;
-    },
     cut() {
       isCut = true;
       for (const socket of sockets) socket.destroy();
     },
     mend() {
-      isCut = losesReplies = false;
+      isCut = false;
     },
   };
 }
 
-/** A gRPC relay to the replica, which fails one method with each of the codes in turn. */
-export async function startRefuser(t, refused, codes) {
-  const asIs = (bytes) => bytes;
-  const server = new grpc.Server();
-  for (const method of ["Reserve", "Extend", "Commit"]) {
-    const path = `/semel.v1.Ledger/${method}`;
-    const relay = ({ request }, answer) => {
-      if (method === refused && codes.length > 0) answer({ code: codes.shift() });
-      else direct.makeUnaryRequest(path, asIs, asIs, request, answer);
-    };
-    server.register(path, relay, asIs, asIs, "unary");
-  }
-  const bind = promisify(server.bindAsync.bind(server));
-  const port = await bind(ANY_PORT, grpc.ServerCredentials.createInsecure());
-  t.after(() => server.forceShutdown());
-  return `http://127.0.0.1:${port}`;
-}
-
 /** A request's record, or undefined. */
-export async function recordOf({ scope, key }) {
-  const found = await promisify(direct.makeUnaryRequest.bind(direct))(
-    "/semel.v1.Ledger/Get",
-    (request) => Buffer.from(toBinary(GetRequestSchema, create(GetRequestSchema, request))),
-    (reply) => fromBinary(GetResponseSchema, reply),
-    { record: { case: "key", value: { scope, value: key, method: "POST", path: "/payouts" } } },
-  ).catch((error) => {
-    if (error.code !== grpc.status.NOT_FOUND) throw error;
+export function recordOf({ scope, key }) {
+  return ledger.get({ scope, key, method: "POST", path: "/payouts" }).catch((error) => {
+    if (error.reason !== ErrorReason.NO_RECORD) throw error;
   });
-  return found?.record;
 }

@@ -1,5 +1,3 @@
-import asyncio
-import inspect
 import uuid
 from contextlib import closing
 
@@ -47,42 +45,3 @@ def state(direct, reserve):
             return None
 
     return read
-
-
-class Blocking:
-    """Gives an AsyncClient or an AsyncAttempt the interface of its twin, so one test runs both."""
-
-    def __init__(self, inner):
-        self.inner = inner
-
-    def __getattr__(self, name):
-        member = getattr(self.inner, name)
-        if inspect.iscoroutinefunction(member):
-            return lambda *arguments: asyncio.run(member(*arguments))
-        return member
-
-    def once(self, request, work):
-        return self.__getattr__("once")(
-            request, lambda attempt: asyncio.to_thread(work, Blocking(attempt))
-        )
-
-
-@pytest.fixture(params=["sync", "asyncio"])
-def connect(request):
-    clients = []
-
-    def make(urls, **options):
-        if request.param == "sync":
-            clients.append(semel.Client(urls, **options))
-        else:
-            clients.append(Blocking(semel.AsyncClient(urls, **options)))
-        return clients[-1]
-
-    yield make
-    for client in clients:
-        client.close()
-
-
-@pytest.fixture
-def client(connect, ledger):
-    return connect(ledger.url)

@@ -10,9 +10,7 @@ from processes import PATIENCE
 
 class Network(grpc.GenericRpcHandler):
     """`before[method]` and `after[method]` are functions that may block, or return true to lose the
-    call or its reply, or a status to fail it with.
-
-    The method "*" stands for those that have none.
+    call or its reply.
     """
 
     def __init__(self, url):
@@ -33,9 +31,8 @@ class Network(grpc.GenericRpcHandler):
         method = call.method.rpartition("/")[2]
 
         def meet(faults, context):
-            if (fault := faults.get(method, faults.get("*"))) and (code := fault()):
-                code = grpc.StatusCode.UNAVAILABLE if code is True else code
-                context.abort(code, "lost on the network")
+            if method in faults and faults[method]():
+                context.abort(grpc.StatusCode.UNAVAILABLE, "lost on the network")
 
         def carry(request, context):
             self.metadata[method].append(dict(call.invocation_metadata))
@@ -53,11 +50,6 @@ class Network(grpc.GenericRpcHandler):
 
 def always():
     return True
-
-
-def times(count, fault=True):
-    losses = iter([fault] * count)
-    return lambda: next(losses, False)
 
 
 def until(event):

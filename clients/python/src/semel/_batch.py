@@ -81,6 +81,13 @@ class Batch:
                 again, _ = await call(rest, pb.BatchResponse, 0)
                 for n, result in zip(failed, again.items, strict=True):
                     reply.items[n].CopyFrom(result)
+
+        # A replay that did not fit beside the others fits a batch of its own.
+        for item, result in zip(items, reply.items, strict=True):
+            if result.failure.reason == pb.ERROR_REASON_BATCH_FULL:
+                with suppress(LedgerError):
+                    alone = await ledger.call(pb.BatchRequest(items=[item]), pb.BatchResponse)
+                    result.CopyFrom(alone.items[0])
         return reply
 
 

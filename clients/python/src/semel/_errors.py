@@ -52,6 +52,9 @@ class NotCommitted(LedgerError):
 
 def is_passing(error: LedgerError) -> bool:
     """Whether the same call may succeed later. A broken connection can have any of these codes."""
+    if error.code == StatusCode.RESOURCE_EXHAUSTED:
+        # Without the ledger's reason, this is HTTP/2's ENHANCE_YOUR_CALM.
+        return error.reason is None
     return error.code in {
         StatusCode.UNAVAILABLE,
         StatusCode.UNKNOWN,
