@@ -77,7 +77,7 @@ test-callers: $(BINARY)
 	scripts/test-callers
 
 test-docs: $(BINARY)
-	@scripts/need curl
+	@scripts/need curl jq grpcurl
 	scripts/python -m pytest -p no:cacheprovider --quiet tests/docs
 
 lint:

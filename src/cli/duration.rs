@@ -20,3 +20,14 @@ pub fn parse(text: &str) -> anyhow::Result<Duration> {
     ensure!(duration <= LONGEST, TOO_LONG);
     Ok(duration)
 }
+
+/// Days are the largest unit, as in a policy.
+pub fn show(seconds: u64) -> String {
+    const DAY: u64 = 24 * 3600;
+    let rest = humantime::format_duration(Duration::from_secs(seconds % DAY));
+    match (seconds / DAY, seconds % DAY) {
+        (0, _) => rest.to_string(),
+        (days, 0) => format!("{days}d"),
+        (days, _) => format!("{days}d {rest}"),
+    }
+}

@@ -1,6 +1,7 @@
 //! Flags, start-up, shutdown and operator commands.
 
 mod bench;
+mod check;
 mod connection;
 mod doctor;
 mod duration;
@@ -15,15 +16,10 @@ mod store;
 mod token;
 mod transfer;
 
-use std::{
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
-
-use self::reload::File;
 
 /// One consistent ledger of idempotency keys, rate limits and quotas
 #[derive(Parser)]
@@ -63,7 +59,7 @@ pub async fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(args) => serve::run(*args).await,
         Command::Gateway(args) => gateway::run(*args).await,
-        Command::Check { file } => check(&file),
+        Command::Check { file } => check::run(&file),
         Command::Token(args) => token::run(args),
         Command::Operator(command) => command.run().await,
         Command::Doctor(args) => doctor::run(*args).await,
@@ -79,18 +75,6 @@ pub async fn main() -> ExitCode {
             operator::exit_code(&error)
         }
     }
-}
-
-fn check(file: &Path) -> anyhow::Result<()> {
-    let text = reload::read_text(file)?;
-    let policy = serve::parse_policy(&[File { name: file.display().to_string(), text }])?;
-    let rows = policy.namespaces().map(|namespace| {
-        let counts = [namespace.limits.len(), namespace.quotas.len(), namespace.ceilings.len()];
-        let [limits, quotas, ceilings] = counts.map(|count| count.to_string());
-        [namespace.name.clone(), limits, quotas, ceilings]
-    });
-    let table = output::titled_table(["NAMESPACE", "LIMITS", "QUOTAS", "CEILINGS"], rows);
-    Ok(output::print(format!("{} is valid.\n{table}", file.display()).as_bytes())?)
 }
 
 fn completion(shell: Shell) -> anyhow::Result<()> {

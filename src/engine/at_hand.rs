@@ -35,6 +35,10 @@ impl Surroundings for AtHand<'_> {
         self.leases.retention(length, self.now)
     }
 
+    fn random(&mut self) -> u64 {
+        rand::random()
+    }
+
     fn check_space_for(&mut self, record: Address) -> Result<(), Error> {
         let namespace = self.namespaces.with_id(record.family.namespace());
         let max_bytes = namespace.map_or(MAX_RESPONSE_BYTES, |found| found.max_response_bytes);

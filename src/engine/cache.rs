@@ -51,8 +51,8 @@ impl Cache {
 
     fn insert(&mut self, entry: Entry) {
         self.remove(&entry.key);
-        // Of the keys on a lease, only counters are written again, so the others are not cached.
-        if entry.lease.is_some() && !keys::is_counter(&entry.key) {
+        // Of the keys on a lease, only counters and tickets are written again, so no others are cached.
+        if entry.lease.is_some() && !keys::is_counter(&entry.key) && !keys::is_ticket(&entry.key) {
             return;
         }
         if self.young_bytes >= GENERATION_BYTES {

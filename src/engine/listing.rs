@@ -58,9 +58,8 @@ impl Engine {
         let mut scan = Scan::resume(namespace.overrides(), &request.page_token)?;
         let (entries, _room) =
             self.read_page(namespace.overrides(), &mut scan, size, context).await?;
-        let keyring = self.shared.keyring();
-        let overrides =
-            entries.iter().map(|entry| ledger::listed_override(&keyring, entry).map(Some));
+        let (keyring, now) = (self.shared.keyring(), (self.shared.clock)());
+        let overrides = entries.iter().map(|entry| ledger::listed_override(&keyring, entry, now));
         let overrides = fill(&mut scan, &entries, overrides, size)?;
         Ok(proto::ListOverridesResponse { overrides, next_page_token: scan.token() })
     }

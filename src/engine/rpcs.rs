@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -12,8 +13,8 @@ use super::{
 };
 use crate::{
     ledger::{
-        Admit, Commit, Decision, Error, Extend, Forget, Get, Redact, Release, Reserve, Reserved,
-        Resolve, Saved, SetOverride, Try, UNWRITTEN, UpdateClaims,
+        Admit, Commit, Decision, Error, Extend, Forget, Get, ReadUsage, Redact, Release, Reserve,
+        Reserved, ResetUsage, Resolve, Saved, SetOverride, Settle, Try, UNWRITTEN, UpdateClaims,
     },
     proto,
     store::{Read, Revision, Seen},
@@ -135,7 +136,7 @@ impl Engine {
         request: proto::AdmitRequest,
         context: &Context,
     ) -> Answer<Replied<proto::AdmitResponse>> {
-        let admit = Admit::new(&self.namespaces(), &request)?;
+        let admit = Admit::new(&self.namespaces(), &request, rand::random())?;
         drop(request);
         let admitted = self.run(admit, context).await?;
         Ok(Replied {
@@ -143,6 +144,28 @@ impl Engine {
             first_trace: Bytes::new(),
             shadowed: admitted.shadowed,
         })
+    }
+
+    pub async fn settle(
+        &self,
+        request: proto::SettleRequest,
+        context: &Context,
+    ) -> Answer<proto::SettleResponse> {
+        match Settle::new(request)? {
+            Some(settle) => self.run(settle, context).await,
+            None => Ok(proto::SettleResponse {}),
+        }
+    }
+
+    pub async fn get_usage(
+        &self,
+        request: proto::GetUsageRequest,
+        context: &Context,
+    ) -> Answer<proto::GetUsageResponse> {
+        let rules = ReadUsage::all(&self.namespaces(), &request)?;
+        drop(request);
+        let usage = try_join_all(rules.into_iter().map(|rule| self.run(rule, context))).await?;
+        Ok(proto::GetUsageResponse { usage })
     }
 
     pub async fn update_claims(
@@ -186,6 +209,14 @@ impl Engine {
         context: &Context,
     ) -> Answer<proto::SetOverrideResponse> {
         self.run(SetOverride::new(&self.namespaces(), request)?, context).await
+    }
+
+    pub async fn reset_usage(
+        &self,
+        request: proto::ResetUsageRequest,
+        context: &Context,
+    ) -> Answer<proto::ResetUsageResponse> {
+        self.run(ResetUsage::new(&self.namespaces(), &request)?, context).await
     }
 
     pub(super) async fn run<D: Decision>(

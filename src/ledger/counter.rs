@@ -20,6 +20,9 @@ pub(super) fn load(draft: &mut Draft, subject: Subject) -> Result<stored::Counte
     {
         counter.tallies.clear();
     }
+    if counter.max_expire_time.take_if(|expiry| *expiry <= now).is_some() {
+        counter.max = None;
+    }
     Ok(counter)
 }
 

@@ -59,6 +59,8 @@ pub trait Surroundings {
     fn hold(&mut self, length: Duration) -> Option<Marker>;
     /// A lease that keeps one more key for at least this long from now.
     fn retention(&mut self, length: Duration) -> Option<LeaseId>;
+    /// A number that no other call is given, but for a remote chance.
+    fn random(&mut self) -> u64;
     /// Fails unless the store has space for this record's Commit, besides those that are expected.
     fn check_space_for(&mut self, _record: Address) -> Result<(), Error> {
         Ok(())

@@ -6,14 +6,15 @@
 //! The modules are listed from the top down, and each uses only those after it.
 
 // What the ledger keeps, and the calls that change it.
-mod overrides;
 mod records;
+mod support;
 
 mod limits;
 mod quotas;
 
 // What those calls share.
 mod counter;
+mod hold;
 mod refusal;
 mod request;
 
@@ -36,12 +37,11 @@ pub use self::{
     error::Error,
     format::{
         codec::Keyring,
-        keys::{self, NamespaceId, RecordId, Token},
+        keys::{self, NamespaceId, RecordId, Ticket, Token},
         layout,
         sizes::most_read,
     },
-    limits::Admit,
-    overrides::{SetOverride, listed_override, subject_hash},
+    limits::{Admit, Settle},
     quotas::{ClaimsListing, Reap, UpdateClaims},
     records::{
         Commit, Extend, Forget, Get, RecordsListing, Redact, Release, Reserve, Reserved, Resolve,
@@ -51,6 +51,7 @@ pub use self::{
         check::{MAX_BATCH_ITEMS, page_size},
         namespaces::Namespaces,
     },
+    support::{ReadUsage, ResetUsage, SetOverride, listed_override, subject_hash},
     time::Millis,
 };
 #[cfg(any(test, feature = "fuzzing"))]

@@ -29,8 +29,10 @@ pub use namespace::{FingerprintMode, HOLD_RANGE, MAX_RESPONSE_BYTES, MAX_WAIT, N
 pub use paths::{Paths, Target};
 pub use routes::Routes;
 pub use rules::{
-    Algorithm, Ceiling, Counts, Limit, MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES, MAX_COUNT, Quota, SCOPE,
+    Algorithm, Calendar, Ceiling, Counts, Limit, MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES, MAX_COUNT,
+    Period, Quota, SCOPE,
 };
+pub use setting::MAX_NAME_BYTES;
 use setting::Table;
 pub use wording::{ErrorFormat, Errors, Wording};
 

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use percent_encoding::percent_decode_str;
+
 use super::aliases::Aliases;
 use super::error::Mistake;
 use super::setting::Table;
@@ -24,8 +26,15 @@ pub struct Target<'a> {
     pub(super) path: Cow<'a, str>,
     /// What frameworks may route the path as, or `None` under `paths = "exact"`.
     pub(super) readings: Option<Vec<String>>,
+    /// How many of the readings are of the whole path. The others lack its `.format` suffix.
+    pub(super) whole_readings: usize,
+}
+
+impl Target<'_> {
     /// Whether servers disagree on where the path's segments begin and end.
-    pub(super) is_ambiguous: bool,
+    pub(super) fn is_ambiguous(&self) -> bool {
+        self.whole_readings > 1
+    }
 }
 
 impl Paths {
@@ -51,6 +60,14 @@ impl Paths {
         self.canonical_aliases.apply(&spelling::canonical(&path)).into_owned()
     }
 
+    /// One spelling for all the ways to write a parameter's value in a path.
+    pub fn parameter(&self, value: &str) -> String {
+        if self.is_exact {
+            return percent_decode_str(value).decode_utf8_lossy().into_owned();
+        }
+        spelling::canonical(&format!("/{}", value.replace('#', "%23"))).split_off(1)
+    }
+
     /// `path` itself, and every other path that the aliases make the same.
     pub fn names(&self, path: &str) -> Vec<String> {
         self.aliases.names(path)
@@ -70,13 +87,13 @@ impl Paths {
             let readings = whole.iter().map(String::as_str).chain(stems);
             let aliased = readings.map(|reading| self.canonical_aliases.apply(reading).into());
             target.readings = Some(aliased.collect());
-            target.is_ambiguous = whole.len() > 1;
+            target.whole_readings = whole.len();
         }
         target
     }
 
     /// A target that routes match byte for byte, whatever the `paths` setting is.
     pub fn exact_target<'a>(&self, method: &'a str, path: &'a str) -> Target<'a> {
-        Target { method, path: self.alias(path), readings: None, is_ambiguous: false }
+        Target { method, path: self.alias(path), readings: None, whole_readings: 0 }
     }
 }

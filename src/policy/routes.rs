@@ -1,5 +1,7 @@
 //! Lists of "METHOD PATH" patterns.
 
+use std::collections::BTreeMap;
+
 use super::error::Mistake;
 use super::paths::{Paths, Target};
 use super::setting::Setting;
@@ -20,6 +22,8 @@ struct Pattern {
     exact: Vec<Segment>,
     /// The pattern in canonical spelling, for matching the readings of a path.
     canonical: Vec<Segment>,
+    /// The names of the placeholders, in order.
+    names: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +46,7 @@ impl Routes {
         // `/public/../payouts` fits `/public/{*rest}`, but a server may route it to `/payouts`.
         let fits = |Pattern { exact, .. }: &Pattern| {
             path_matches(exact, &target.path)
-                && (!target.is_ambiguous || exact.iter().all(is_literal))
+                && (!target.is_ambiguous() || exact.iter().all(is_literal))
         };
         self.0.iter().any(|route| {
             route.method.as_ref().is_none_or(|method| method == target.method)
@@ -53,17 +57,38 @@ impl Routes {
     /// Whether some framework would hand the request to the handler of one of these routes. The
     /// `routes` of limits and ceilings are matched so.
     pub fn may_match(&self, target: &Target) -> bool {
-        // Most frameworks run a GET handler for a HEAD request.
-        let is_get = target.method == "HEAD" && target.readings.is_some();
-        let takes = |method: &String| method == target.method || (is_get && method == "GET");
         let fits = |pattern: &Pattern| {
             let mut readings = target.readings.iter().flatten();
             path_matches(&pattern.exact, &target.path)
                 || readings.any(|reading| path_matches(&pattern.canonical, reading))
         };
-        self.0.iter().any(|route| {
-            route.method.as_ref().is_none_or(takes) && route.path.as_ref().is_none_or(fits)
-        })
+        self.0.iter().any(|route| route.may_take(target) && route.path.as_ref().is_none_or(fits))
+    }
+
+    pub(super) fn have_parameter(&self, name: &str) -> bool {
+        let mut patterns = self.0.iter().filter_map(|route| route.path.as_ref());
+        patterns.any(|pattern| pattern.names.iter().any(|known| known == name))
+    }
+
+    /// For each reading of the path that matches a pattern, the first such pattern's parameters.
+    pub(super) fn parameters(&self, target: &Target) -> Vec<BTreeMap<String, String>> {
+        let in_path = |path: &str, segments: fn(&Pattern) -> &[Segment]| {
+            let routes = self.0.iter().filter(|route| route.may_take(target));
+            routes.filter_map(|route| route.path.as_ref()).find_map(|pattern| {
+                let mut values = Vec::new();
+                let matches = match_path(segments(pattern), path, |it| values.push(it.to_owned()));
+                (matches && values.len() == pattern.names.len())
+                    .then(|| pattern.names.iter().cloned().zip(values).collect())
+            })
+        };
+        let in_readings = |readings: &[String]| -> Vec<_> {
+            readings.iter().filter_map(|path| in_path(path, |it| &it.canonical)).collect()
+        };
+        // A suffix may be part of a name, as in `example.com`, so it stays if the route allows.
+        let readings = target.readings.as_deref().unwrap_or_default();
+        let (whole, without_suffix) = readings.split_at(target.whole_readings);
+        let found = [whole, without_suffix].into_iter().map(in_readings).find(|it| !it.is_empty());
+        found.unwrap_or_else(|| Vec::from_iter(in_path(&target.path, |it| &it.exact)))
     }
 
     /// A list of one route.
@@ -88,6 +113,12 @@ impl Routes {
 }
 
 impl Route {
+    fn may_take(&self, target: &Target) -> bool {
+        // Most frameworks run a GET handler for a HEAD request.
+        let is_get = target.method == "HEAD" && target.readings.is_some();
+        self.method.as_ref().is_none_or(|own| own == target.method || (is_get && own == "GET"))
+    }
+
     fn parse(text: &str, paths: &Paths) -> Result<Self, &'static str> {
         let [method, path] = text.split_whitespace().collect::<Vec<_>>()[..] else {
             return Err(r#"write a method and a path, as in "POST /orders" or "GET *""#);
@@ -109,7 +140,9 @@ impl Pattern {
         let exact = parse_path(&paths.alias(path))?;
         // Decoding can turn an escape into text that no pattern may have, such as `%2A` into `*`.
         let canonical = parse_path(&paths.canonical(path)).unwrap_or_else(|_| exact.clone());
-        Ok(Self { exact, canonical })
+        let braced = path.split('{').skip(1).filter_map(|rest| rest.split('}').next());
+        let names = braced.map(|name| name.trim_start_matches('*').to_owned()).collect();
+        Ok(Self { exact, canonical, names })
     }
 }
 
@@ -150,7 +183,12 @@ fn parse_segment(text: &str) -> Result<Segment, &'static str> {
     }
 }
 
-fn path_matches(segments: &[Segment], mut path: &str) -> bool {
+fn path_matches(segments: &[Segment], path: &str) -> bool {
+    match_path(segments, path, |_| {})
+}
+
+/// Calls `found` with the text that each placeholder stands for.
+fn match_path(segments: &[Segment], mut path: &str, mut found: impl FnMut(&str)) -> bool {
     for segment in segments {
         let Some(rest) = path.strip_prefix('/') else { return false };
         let (text, following) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -158,8 +196,12 @@ fn path_matches(segments: &[Segment], mut path: &str) -> bool {
             Segment::Literal(literal) => text == literal,
             Segment::Placeholder { before, after } => (text.strip_prefix(before.as_str()))
                 .and_then(|text| text.strip_suffix(after.as_str()))
+                .inspect(|value| found(value))
                 .is_some_and(|value| !value.is_empty()),
-            Segment::Rest => return !rest.is_empty(),
+            Segment::Rest => {
+                found(rest);
+                return !rest.is_empty();
+            }
         };
         if !matches {
             return false;

@@ -9,7 +9,8 @@ use toml::de::{DeTable, DeValue};
 
 use super::error::Mistake;
 
-const MAX_NAME_BYTES: usize = 64;
+/// The longest name of a namespace, a rule or a cost.
+pub const MAX_NAME_BYTES: usize = 64;
 
 /// One `key = value`, or one item of a list under the list's key.
 #[derive(Clone, Copy)]
@@ -57,6 +58,11 @@ impl<'a> Table<'a> {
         self.get(key).map(read).transpose()
     }
 
+    /// Fails if the table has `key`. `why` ends a sentence that begins with the key.
+    pub fn forbid(&self, key: &str, why: &str) -> Result<(), Mistake> {
+        self.get(key).map_or(Ok(()), |setting| Err(setting.key_mistake(format!("`{key}` {why}"))))
+    }
+
     /// Replaces the default in `target` if the table has `key`.
     pub fn set<T>(
         &self,
@@ -87,17 +93,16 @@ impl<'a> Setting<'a> {
         Mistake::new(self.key_offset, cause)
     }
 
-    /// Reads the key as the name of a namespace or rule. Such names go into headers and metrics
-    /// unescaped, so they may have only a few characters.
+    /// Reads the key as the name of a namespace or rule.
     pub fn name(self) -> Result<String, Mistake> {
-        let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-        if (1..=MAX_NAME_BYTES).contains(&self.key.len()) && self.key.bytes().all(is_safe) {
-            return Ok(self.key.to_owned());
-        }
-        Err(self.key_mistake(format!(
-            "the name {:?} must be 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_`, `-` or `.`",
-            self.key
-        )))
+        checked_name(self.key)
+            .map_err(|why| self.key_mistake(format!("the name {:?} {why}", self.key)))
+    }
+
+    /// Reads the value as the name of a cost.
+    pub fn value_as_name(self) -> Result<String, Mistake> {
+        let name = self.string_as(r#"a name in quotes, such as "tokens""#)?;
+        checked_name(name).map_err(|why| self.mistake(why))
     }
 
     pub fn table(self, known: &[&str]) -> Result<Table<'a>, Mistake> {
@@ -205,6 +210,15 @@ impl<'a> Setting<'a> {
         };
         self.mistake(format!("must be {expected}, not {found}"))
     }
+}
+
+/// Names go into headers and metrics unescaped, so they may have only a few characters.
+fn checked_name(name: &str) -> Result<String, String> {
+    let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(is_safe) {
+        return Ok(name.to_owned());
+    }
+    Err(format!("must be 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_`, `-` or `.`"))
 }
 
 fn in_file_order<'a>(table: &'a DeTable<'a>) -> Vec<Setting<'a>> {

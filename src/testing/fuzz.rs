@@ -1,6 +1,6 @@
 //! What `cargo fuzz` runs. Each function panics if its input breaks a rule.
 
-use std::{iter, sync::Arc, sync::LazyLock, time::Duration};
+use std::{collections::BTreeMap, iter, sync::Arc, sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::LocalBoxFuture};
@@ -25,13 +25,16 @@ const POLICY: &str = r#"
     limit.sliding = { max = 3, window = "1m" }
     limit.fixed = { max = 3, window = "1m", algorithm = "fixed" }
     limit.bucket = { max = 3, window = "1m", algorithm = "bucket" }
+    limit.tokens = { max = 90, period = "month", time_zone = "Asia/Tokyo", cost = "tokens" }
+    limit.refill = { max = 90, window = "1h", algorithm = "bucket", cost = "tokens" }
+    limit.running = { max = 3, algorithm = "concurrent" }
     quota.things = { max = 3, per = [] }
 "#;
 const SECOND: Duration = Duration::from_secs(1);
 /// The keys of three records: one has a large response, one a compressed one, and one is abandoned.
 const KEYS: [&str; 3] = ["large", "compressed", "abandoned"];
 
-/// A token or a record's id that is not exactly the real one reaches no record.
+/// A token, a ticket or a record's id that is not exactly the real one reaches nothing.
 pub fn tokens(input: &[u8]) {
     with_ledger(async |ledger| {
         let changed = |real: &str| {
@@ -39,7 +42,8 @@ pub fn tokens(input: &[u8]) {
             if text == real { text + "=" } else { text }
         };
         let proto::Reservation { token, record_id, .. } = &ledger.reservations[2];
-        for call in ledger.calls_on(&changed(token), &changed(record_id)) {
+        let on_record = ledger.calls_on(&changed(token), &changed(record_id));
+        for call in on_record.into_iter().chain(ledger.calls_on_ticket(changed(&ledger.ticket))) {
             let error = call.await.expect_err("it was accepted");
             let is_refusal = matches!(
                 error,
@@ -159,6 +163,7 @@ struct Ledger {
     context: Context,
     /// One for each of [`KEYS`].
     reservations: Vec<proto::Reservation>,
+    ticket: String,
 }
 
 type Call<'a> = LocalBoxFuture<'a, Result<(), Error>>;
@@ -177,7 +182,8 @@ impl Ledger {
         let clock = Arc::new(move || 1_800_000_000_000 + began.elapsed().as_millis() as u64);
         let settings = Settings { clock, tick: 12 * SECOND, ..Settings::default() };
         let engine = Engine::start(store.clone(), PARSED.clone(), settings);
-        let mut ledger = Self { store, engine, context: <_>::default(), reservations: Vec::new() };
+        let (context, reservations, ticket) = Default::default();
+        let mut ledger = Self { store, engine, context, reservations, ticket };
 
         for key in KEYS {
             ledger.reservations.push(ledger.reserve(key).await?.reservation.unwrap());
@@ -187,6 +193,9 @@ impl Ledger {
         ledger.commit(ledger.reservations[0].token.clone(), noise).await?;
         ledger.commit(ledger.reservations[1].token.clone(), vec![b'a'; 200]).await?;
         ledger.raise_limits().await?;
+        let admit =
+            proto::AdmitRequest { scope: "scope".into(), costs: costs(9), ..<_>::default() };
+        ledger.ticket = ledger.engine.admit(admit, &ledger.context).await?.response.ticket;
         // Wait until the last hold has lapsed.
         sleep(4 * SECOND).await;
         Ok(ledger)
@@ -195,7 +204,9 @@ impl Ledger {
     fn every_call(&self) -> Vec<Call<'_>> {
         let Self { engine, context, .. } = self;
         let claims = proto::ListClaimsRequest { quota: "things".into(), ..<_>::default() };
+        let usage = proto::GetUsageRequest { scope: "scope".into(), ..<_>::default() };
         let mut calls = vec![
+            call(engine.get_usage(usage, context)),
             call(self.reserve("new")),
             call(self.raise_limits()),
             call(self.list(String::new())),
@@ -206,7 +217,17 @@ impl Ledger {
             calls.push(call(self.reserve(key)));
             calls.extend(self.calls_on(&it.token, &it.record_id));
         }
+        calls.extend(self.calls_on_ticket(self.ticket.clone()));
         calls
+    }
+
+    fn calls_on_ticket(&self, ticket: String) -> [Call<'_>; 2] {
+        let extend = proto::ExtendRequest { ticket: ticket.clone(), ..<_>::default() };
+        let settle = proto::SettleRequest { ticket, costs: costs(20) };
+        [
+            call(self.engine.extend(extend, &self.context)),
+            call(self.engine.settle(settle, &self.context)),
+        ]
     }
 
     fn calls_on(&self, token: &str, id: &str) -> Vec<Call<'_>> {
@@ -239,6 +260,7 @@ impl Ledger {
             hold: SECOND.try_into().ok(),
             wait: Some(<_>::default()),
             resume: Some(true),
+            costs: costs(9),
             claims: vec![proto::Claim {
                 quota: "things".into(),
                 resource: key.into(),
@@ -251,8 +273,7 @@ impl Ledger {
 
     async fn commit(&self, token: String, body: Vec<u8>) -> Result<proto::CommitResponse, Error> {
         let response = Some(proto::Response { body: body.into(), ..<_>::default() });
-        let request =
-            proto::CommitRequest { token, response, give_back_claims: false, ..Default::default() };
+        let request = proto::CommitRequest { token, response, costs: costs(5), ..<_>::default() };
         self.engine.commit(request, &self.context).await
     }
 
@@ -281,6 +302,10 @@ fn call<'a, T>(future: impl Future<Output = Result<T, Error>> + 'a) -> Call<'a> 
     future.map(|result| result.map(drop)).boxed_local()
 }
 
+fn costs(tokens: u64) -> BTreeMap<String, u64> {
+    [("tokens".into(), tokens)].into()
+}
+
 fn named(key: &str) -> proto::Key {
     proto::Key { scope: "scope".into(), value: key.into(), ..<_>::default() }
 }
@@ -290,7 +315,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_edit_of_a_token_or_an_id_is_accepted() {
+    fn no_edit_of_a_token_a_ticket_or_an_id_is_accepted() {
         for input in [&b""[..], b"\0AAAA", b"\x01A", b"\x02", b"\x02\x01", b"\0\xff"] {
             tokens(input);
         }
@@ -298,7 +323,7 @@ mod tests {
 
     #[test]
     fn a_value_that_is_no_protobuf_harms_nobody_else() {
-        (0..12).for_each(|victim| stored_values(&[victim, 0, 0, 0, 1, 0xff]));
+        (0..16).for_each(|victim| stored_values(&[victim, 0, 0, 0, 1, 0xff]));
     }
 
     #[test]

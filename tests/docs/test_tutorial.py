@@ -1,4 +1,4 @@
-"""Runs the tutorial's `console` blocks in one shell, and checks the output that they show."""
+"""Runs a page's `console` blocks in one shell, and checks the output that they show."""
 
 import os
 import re
@@ -9,6 +9,8 @@ import subprocess
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+
+import pytest
 
 PATIENCE_SECONDS = 120
 END_OF_STEP = "--- end of step ---"
@@ -75,7 +77,7 @@ class Terminal:
             # A server in the background prints after its command has returned.
             may_print_more = not end or step.command.endswith("&")
             assert may_print_more and time.monotonic() < deadline, (
-                f"$ {step.command}\n{text}\nbut the tutorial shows\n{step.shown}\n"
+                f"$ {step.command}\n{text}\nbut the page shows\n{step.shown}\n"
                 f"Standard error so far:\n{self.errors.read_text()}"
             )
             time.sleep(0.05)
@@ -86,11 +88,15 @@ class Terminal:
         self.shell.communicate()
 
 
-def test_the_tutorial_prints_what_it_shows(root, program, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "known_command"),
+    [("tutorial.md", "semel resolve"), ("guides/metering.md", "semel reset-usage")],
+)
+def test_a_page_prints_what_it_shows(root, program, tmp_path, name, known_command):
     ports = dict(zip(["3000", "8080", "50051"], free_ports(3), strict=True))
-    page = (root / "docs/tutorial.md").read_text()
+    page = (root / "docs" / name).read_text()
     steps = steps_of(re.sub(rf"\b({'|'.join(ports)})\b", lambda port: ports[port[0]], page))
-    assert any(step.command.startswith("semel resolve") for step in steps)
+    assert any(step.command.startswith(known_command) for step in steps)
 
     # The page relies on the default ports, which may be taken. This `semel` has other defaults.
     wrapper = tmp_path / "semel"

@@ -5,6 +5,7 @@ mod growth;
 mod hot;
 mod latency;
 mod on_postgres;
+mod settling;
 mod throughput;
 
 use anyhow::Result;
@@ -32,6 +33,8 @@ pub enum Part {
     Curve,
     /// One subject that three replicas compete for
     Hot,
+    /// Work that settles its cost, beside work that does not
+    Settling,
     /// The gateway beside its bare upstream
     Gateway,
     /// What a record takes in etcd
@@ -58,6 +61,7 @@ impl Part {
             Self::Single => latency::one_client(bench).await,
             Self::Curve => latency::against_load(bench).await,
             Self::Hot => hot::one_subject(bench).await,
+            Self::Settling => settling::beside_fixed_costs(bench).await,
             Self::Gateway => gateway::beside_upstream(bench).await,
             Self::Bytes => growth::bytes_per_record(bench).await,
             Self::Million => growth::million_records(bench).await,

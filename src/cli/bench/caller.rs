@@ -87,7 +87,12 @@ impl Caller {
 
     async fn admit(&mut self) -> Ending {
         let request = self.request(self.samples.admit(self.samples.new_number()));
-        let admitted = self.ledger.admit(request).await?.get_ref().admitted;
+        let proto::AdmitResponse { admitted, ticket, .. } =
+            self.ledger.admit(request).await?.into_inner();
+        if admitted && self.samples.args.settle {
+            let costs = self.samples.true_costs();
+            self.ledger.settle(self.request(proto::SettleRequest { ticket, costs })).await?;
+        }
         Ok(if admitted { Kind::Admit } else { Kind::Refused })
     }
 
@@ -110,6 +115,7 @@ impl Caller {
                     commits.push(Call::Commit(proto::CommitRequest {
                         token: reservation.token,
                         response,
+                        costs: self.samples.true_costs(),
                         ..Default::default()
                     }));
                     numbers.push(operation.number);

@@ -74,6 +74,10 @@ pub struct Args {
     #[arg(long = "attribute", value_name = "NAME=VALUE", value_parser = name_and_value)]
     attributes: Vec<(String, String)>,
 
+    /// Estimate a cost named "tokens" for each operation, and settle it afterwards
+    #[arg(long)]
+    settle: bool,
+
     /// The size of each response's JSON body
     #[arg(long, value_name = "BYTES", default_value_t = 500, value_parser = value_parser!(u32).range(64..=1_000_000))]
     response_bytes: u32,

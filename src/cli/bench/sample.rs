@@ -1,6 +1,7 @@
 //! The request and the response of each numbered key, so that a replay can be checked.
 
 use std::{
+    collections::BTreeMap,
     fmt::Write,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
@@ -10,6 +11,9 @@ use crate::proto::{self, payload::Content};
 
 const METHOD: &str = "POST";
 const JSON: &str = "application/json";
+/// With `--settle`, the two differ, so that every settling changes a counter.
+const ESTIMATE: u64 = 1000;
+const TRUE_COST: u64 = 700;
 /// Bounds the memory of the prepared bodies.
 const BODIES_BYTES: usize = 1 << 20;
 
@@ -75,6 +79,7 @@ impl Samples {
             }),
             attempt_id: format!("{:016x}", rand::random::<u64>()),
             attributes: self.args.attributes.iter().cloned().collect(),
+            costs: self.costs(ESTIMATE),
             ..Default::default()
         }
     }
@@ -88,9 +93,17 @@ impl Samples {
             method,
             path,
             attributes,
-            cost: None,
+            costs: self.costs(ESTIMATE),
             ..Default::default()
         }
+    }
+
+    pub fn true_costs(&self) -> BTreeMap<String, u64> {
+        self.costs(TRUE_COST)
+    }
+
+    fn costs(&self, tokens: u64) -> BTreeMap<String, u64> {
+        self.args.settle.then(|| ("tokens".to_owned(), tokens)).into_iter().collect()
     }
 
     pub fn response(&self, number: u64) -> proto::Response {

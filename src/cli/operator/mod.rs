@@ -26,7 +26,7 @@ pub enum Command {
     /// List records
     #[command(after_help = EXIT_CODES)]
     List(records::List),
-    /// Settle an abandoned record, or many
+    /// Say what became of an abandoned record, or of many
     #[command(after_help = EXIT_CODES)]
     Resolve(Box<resolve::Resolve>),
     /// Erase a committed record's body and labels; the key stays done
@@ -35,9 +35,12 @@ pub enum Command {
     /// Remove a committed record whose response is wrong; the key's work can then run again
     #[command(after_help = EXIT_CODES)]
     Forget(records::Forget),
-    /// Show where a caller stands against rate limits, charging nothing
+    /// Show where a caller stands under its limits and quotas, charging nothing
     #[command(after_help = EXIT_CODES)]
     Usage(rules::Usage),
+    /// Clear what one subject has used of a limit
+    #[command(after_help = EXIT_CODES)]
+    ResetUsage(rules::ResetUsage),
     /// Give one subject its own maximum under a limit or quota, or list those who have one
     #[command(after_help = EXIT_CODES)]
     Override(rules::Override),
@@ -55,6 +58,7 @@ impl Command {
             Self::Redact(command) => command.run().await,
             Self::Forget(command) => command.run().await,
             Self::Usage(command) => command.run().await,
+            Self::ResetUsage(command) => command.run().await,
             Self::Override(command) => command.run().await,
             Self::Claims(command) => command.run().await,
         }

@@ -1,6 +1,10 @@
-//! `semel usage`, `override` and `claims`.
+//! `semel usage`, `reset-usage`, `override` and `claims`.
 
+use std::time::SystemTime;
+
+use anyhow::Context;
 use clap::ArgGroup;
+use prost_types::Timestamp;
 use serde_json::json;
 
 use super::{
@@ -12,6 +16,7 @@ use super::{
 use crate::{
     cli::{
         connection::Connection,
+        duration,
         output::{Format, print},
     },
     proto::{self, admin_client::AdminClient, ledger_client::LedgerClient},
@@ -21,16 +26,16 @@ use crate::{
 pub struct Usage {
     #[command(flatten)]
     within: InNamespace,
-    /// Whose usage
+    /// Whose usage. Leave it out if the rules count by attributes alone
     #[arg(long)]
-    scope: String,
-    /// With --path, the request whose limits are shown
-    #[arg(long, default_value = "POST")]
-    method: String,
-    /// That request's path
-    #[arg(long, default_value = "/")]
-    path: String,
-    /// An attribute that limits count by or test; repeat for more
+    scope: Option<String>,
+    /// Show only the limits of a request with this method [default with --path: POST]
+    #[arg(long)]
+    method: Option<String>,
+    /// Show only the limits of a request with this path [default with --method: /]
+    #[arg(long)]
+    path: Option<String>,
+    /// An attribute that rules count by or test; repeat for more
     #[arg(long, short, value_name = "NAME=VALUE", value_parser = pair)]
     attribute: Vec<(String, String)>,
     #[command(flatten)]
@@ -41,25 +46,56 @@ pub struct Usage {
 
 impl Usage {
     pub async fn run(self) -> anyhow::Result<()> {
-        let request = proto::AdmitRequest {
-            namespace: self.within.namespace,
-            scope: self.scope,
-            method: self.method,
-            path: self.path,
-            attributes: self.attribute.into_iter().collect(),
-            cost: Some(0),
-            ..Default::default()
-        };
         let remote = Remote::new(&self.connection)?;
-        let admit = async |to| LedgerClient::new(to).admit(request.clone()).await;
-        let usage = remote.call(admit).await?.usage;
-        let text = if usage.is_empty() {
-            format!("No limit applies to {} {}.\n", request.method, request.path)
+        let (namespace, scope) = (self.within.namespace, self.scope.unwrap_or_default());
+        let attributes = self.attribute.into_iter().collect();
+        let (usage, if_none) = if self.method.is_none() && self.path.is_none() {
+            let request = proto::GetUsageRequest { namespace, scope, attributes };
+            let get = async |to| LedgerClient::new(to).get_usage(request.clone()).await;
+            let if_none = "No rule can be read with this --scope and --attribute.\n".to_owned();
+            (remote.call(get).await?.usage, if_none)
         } else {
-            views::usage_text(&usage)
+            let method = self.method.unwrap_or_else(|| "POST".into());
+            let path = self.path.unwrap_or_else(|| "/".into());
+            let if_none = format!("No limit applies to {method} {path}.\n");
+            let free = proto::AdmitRequest { cost: Some(0), ..Default::default() };
+            let request =
+                proto::AdmitRequest { namespace, scope, method, path, attributes, ..free };
+            let admit = async |to| LedgerClient::new(to).admit(request.clone()).await;
+            (remote.call(admit).await?.usage, if_none)
         };
+        let text = if usage.is_empty() { if_none } else { views::usage_text(&usage) };
         let json: Vec<_> = usage.iter().map(views::usage_json).collect();
         Ok(self.format.print(json!({"usage": json}), text)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ResetUsage {
+    /// The limit
+    rule: String,
+    #[command(flatten)]
+    within: InNamespace,
+    /// A value for one name in the limit's `per`, such as scope=acme; repeat for more
+    #[arg(long, short, value_name = "NAME=VALUE", value_parser = pair)]
+    subject: Vec<(String, String)>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl ResetUsage {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let request = proto::ResetUsageRequest {
+            namespace: self.within.namespace,
+            rule: self.rule,
+            subject: self.subject.into_iter().collect(),
+        };
+        let reset = async |to| AdminClient::new(to).reset_usage(request.clone()).await;
+        let cleared = Remote::new(&self.connection)?.call(reset).await?.cleared.unwrap_or_default();
+        let text = format!("Cleared {} used under {}.\n", cleared.used, request.rule);
+        Ok(self.format.print(json!({"cleared": views::usage_json(&cleared)}), text)?)
     }
 }
 
@@ -77,6 +113,9 @@ pub struct Override {
     /// The subject's own maximum
     #[arg(long, group = "change")]
     max: Option<u64>,
+    /// When the override ends: a time such as 2026-03-02T03:00:00Z, or a length such as 7d
+    #[arg(long, value_name = "TIME", value_parser = expiry, requires = "max", conflicts_with = "remove")]
+    expires: Option<Timestamp>,
     /// Go back to the policy's maximum
     #[arg(long, group = "change")]
     remove: bool,
@@ -99,7 +138,7 @@ impl Override {
                 rule,
                 subject,
                 max: self.max,
-                ..Default::default()
+                expire_time: self.expires,
             }),
         };
         let set = async |to| AdminClient::new(to).set_override(request.clone()).await;
@@ -121,6 +160,14 @@ impl Override {
         let mut printer = Printer::new(views::OVERRIDES, self.format);
         let complete = self.limit.print(&mut printer, page).await?;
         Ok(printer.finish(json!({"complete": complete}))?)
+    }
+}
+
+fn expiry(text: &str) -> anyhow::Result<Timestamp> {
+    const EXPECTED: &str = "expected a time such as 2026-03-02T03:00:00Z, or a length such as 7d";
+    match duration::parse(text) {
+        Ok(length) => Ok((SystemTime::now() + length).into()),
+        Err(_) => text.parse().ok().context(EXPECTED),
     }
 }
 

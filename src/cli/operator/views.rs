@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 
 use super::paging::View;
 use crate::{
-    cli::output::{escaped, table, titled_table},
+    cli::{
+        duration,
+        output::{escaped, table, titled_table},
+    },
     proto::{AbandonCause, Checkpoint, Claim, Override, Record, Reservation, Response, Usage},
 };
 
@@ -19,11 +22,14 @@ pub const RECORDS: View<Record, 8> = View {
     json: record_json,
 };
 
-pub const OVERRIDES: View<Override, 3> = View {
+pub const OVERRIDES: View<Override, 4> = View {
     name: "overrides",
-    titles: ["RULE", "MAX", "SUBJECT"],
-    row: |it| [it.rule.clone(), it.max().to_string(), pairs(&it.subject)],
-    json: |it| json!({"rule": it.rule, "subject": it.subject, "max": it.max}),
+    titles: ["RULE", "MAX", "SUBJECT", "EXPIRES"],
+    row: |it| [it.rule.clone(), it.max().to_string(), pairs(&it.subject), time(it.expire_time)],
+    json: |it| {
+        let expire_time = time_json(it.expire_time);
+        json!({"rule": it.rule, "subject": it.subject, "max": it.max, "expire_time": expire_time})
+    },
 };
 
 pub const CLAIMS: View<Claim, 2> = View {
@@ -242,18 +248,9 @@ fn time_json(time: Option<Timestamp>) -> Value {
     time.map(|time| time.to_string()).into()
 }
 
-/// Rounds up to a whole second. Days are the largest unit, as in a policy.
-fn duration(duration: Option<prost_types::Duration>) -> String {
-    const DAY: u64 = 24 * 3600;
-    let Some(whole) = seconds(duration).map(|seconds| seconds.ceil() as u64) else {
-        return String::new();
-    };
-    let rest = humantime::format_duration(Duration::from_secs(whole % DAY));
-    match (whole / DAY, whole % DAY) {
-        (0, _) => rest.to_string(),
-        (days, 0) => format!("{days}d"),
-        (days, _) => format!("{days}d {rest}"),
-    }
+/// Rounds up to a whole second.
+fn duration(length: Option<prost_types::Duration>) -> String {
+    seconds(length).map(|seconds| duration::show(seconds.ceil() as u64)).unwrap_or_default()
 }
 
 fn seconds(duration: Option<prost_types::Duration>) -> Option<f64> {

@@ -1,7 +1,7 @@
 //! Which namespace each request is for.
 
 use crate::{
-    ledger::{Error, NamespaceId, RecordId, Token},
+    ledger::{Error, NamespaceId, RecordId, Ticket, Token},
     proto::{self, get_request},
 };
 
@@ -35,6 +35,10 @@ pub fn key(key: &Option<proto::Key>) -> Result<NamespaceId, Error> {
 
 pub fn token(token: &str) -> Result<NamespaceId, Error> {
     Ok(Token::parse(token)?.namespace())
+}
+
+pub fn ticket(ticket: &str) -> Result<NamespaceId, Error> {
+    Ok(Ticket::parse(ticket)?.namespace)
 }
 
 pub fn record_id(id: &str) -> Result<NamespaceId, Error> {

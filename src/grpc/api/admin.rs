@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     engine::Engine,
+    ledger::subject_hash,
     proto::{admin_server::Admin, resolve_request::Verdict, *},
 };
 
@@ -24,11 +25,12 @@ addressed! {
     ForgetRequest by record_id(record_id),
     SetOverrideRequest by name(namespace),
     ListOverridesRequest by name(namespace),
+    ResetUsageRequest by name(namespace),
     ListClaimsRequest by name(namespace),
 }
 
 plain_answers!(ListRecordsResponse, ResolveResponse, RedactResponse, ForgetResponse);
-plain_answers!(SetOverrideResponse, ListOverridesResponse, ListClaimsResponse);
+plain_answers!(SetOverrideResponse, ListOverridesResponse, ResetUsageResponse, ListClaimsResponse);
 
 #[tonic::async_trait]
 impl Admin for Api {
@@ -74,8 +76,11 @@ impl Admin for Api {
         audit.close(self.answer("Forget", request, Engine::forget).await)
     }
 
-    async fn reset_usage(&self, _: Request<ResetUsageRequest>) -> Reply<ResetUsageResponse> {
-        Err(Status::unimplemented("ResetUsage"))
+    async fn reset_usage(&self, request: Request<ResetUsageRequest>) -> Reply<ResetUsageResponse> {
+        let ResetUsageRequest { namespace, rule, subject } = request.get_ref();
+        let subject = subject_hash(&self.engine.namespaces(), namespace, rule, subject);
+        let audit = self.audit(&request, Change::ResetUsage { rule: rule.clone(), subject })?;
+        audit.close(self.answer("ResetUsage", request, Engine::reset_usage).await)
     }
 
     async fn set_override(
@@ -83,11 +88,11 @@ impl Admin for Api {
         request: Request<SetOverrideRequest>,
     ) -> Reply<SetOverrideResponse> {
         let SetOverrideRequest { namespace, r#override } = request.get_ref();
-        let Override { rule, subject, max, .. } = r#override.clone().unwrap_or_default();
-        // A subject may be a credential, so the audit line shows only its hash, which is the same
-        // as in its counter's key.
-        let subject = crate::ledger::subject_hash(namespace, &rule, &subject);
-        let audit = self.audit(&request, Change::SetOverride { rule, subject, max })?;
+        let Override { rule, subject, max, expire_time } = r#override.clone().unwrap_or_default();
+        let subject = subject_hash(&self.engine.namespaces(), namespace, &rule, &subject);
+        let expire_time = expire_time.map(|time| time.to_string());
+        let audit =
+            self.audit(&request, Change::SetOverride { rule, subject, max, expire_time })?;
         audit.close(self.answer("SetOverride", request, Engine::set_override).await)
     }
 }
@@ -104,10 +109,13 @@ impl Api {
     }
 }
 
+/// A subject may be a credential, so a change has only its hash, which is the same as in its
+/// counter's key.
 enum Change {
     Resolve { record_id: String, attempt: u32, verdict: &'static str },
     Record { call: &'static str, record_id: String },
-    SetOverride { rule: String, subject: String, max: Option<u64> },
+    SetOverride { rule: String, subject: String, max: Option<u64>, expire_time: Option<String> },
+    ResetUsage { rule: String, subject: String },
 }
 
 /// Writes its line when it is dropped, so that a change is logged even if its caller hangs up.
@@ -141,8 +149,11 @@ impl Drop for Audit {
             Change::Record { call, record_id } => {
                 tracing::info!(target: "audit", client, namespace, record_id, result, "{call}");
             }
-            Change::SetOverride { rule, subject, max } => {
-                tracing::info!(target: "audit", client, namespace, rule, subject, max, result, "SetOverride");
+            Change::SetOverride { rule, subject, max, expire_time } => {
+                tracing::info!(target: "audit", client, namespace, rule, subject, max, expire_time, result, "SetOverride");
+            }
+            Change::ResetUsage { rule, subject } => {
+                tracing::info!(target: "audit", client, namespace, rule, subject, result, "ResetUsage");
             }
         }
     }

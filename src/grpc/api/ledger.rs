@@ -4,7 +4,7 @@ use tonic::{Request, Response};
 
 use super::{
     Api, Reply,
-    address::{Addressed, addressed},
+    address::{self, Addressed, addressed},
     authorise, caller, context,
     observer::{Observed, plain_answers},
 };
@@ -19,13 +19,15 @@ addressed! {
     ReserveRequest by key(key),
     CommitRequest by token(token),
     GetRequest by record(record),
-    ExtendRequest by token(token),
     ReleaseRequest by token(token),
     AdmitRequest by name(namespace),
+    SettleRequest by ticket(ticket),
+    GetUsageRequest by name(namespace),
     UpdateClaimsRequest by name(namespace),
 }
 
 plain_answers!(CommitResponse, GetResponse, ExtendResponse, ReleaseResponse);
+plain_answers!(SettleResponse, GetUsageResponse);
 
 #[tonic::async_trait]
 impl Ledger for Api {
@@ -53,12 +55,12 @@ impl Ledger for Api {
         self.answer("Admit", request, Engine::admit).await
     }
 
-    async fn settle(&self, _: Request<SettleRequest>) -> Reply<SettleResponse> {
-        Err(tonic::Status::unimplemented("Settle"))
+    async fn settle(&self, request: Request<SettleRequest>) -> Reply<SettleResponse> {
+        self.answer("Settle", request, Engine::settle).await
     }
 
-    async fn get_usage(&self, _: Request<GetUsageRequest>) -> Reply<GetUsageResponse> {
-        Err(tonic::Status::unimplemented("GetUsage"))
+    async fn get_usage(&self, request: Request<GetUsageRequest>) -> Reply<GetUsageResponse> {
+        self.answer("GetUsage", request, Engine::get_usage).await
     }
 
     async fn update_claims(
@@ -94,6 +96,16 @@ impl Ledger for Api {
             }
         });
         Ok(Response::new(BatchResponse { items: items.collect() }))
+    }
+}
+
+impl Addressed for ExtendRequest {
+    fn namespace(&self) -> Result<NamespaceId, Error> {
+        if self.ticket.is_empty() {
+            address::token(&self.token)
+        } else {
+            address::ticket(&self.ticket)
+        }
     }
 }
 

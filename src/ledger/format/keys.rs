@@ -1,4 +1,4 @@
-//! Where things are stored, and the tokens and ids that point there.
+//! Where things are stored, and the tokens, tickets and ids that point there.
 //!
 //! Every part of a key has a fixed length, so every prefix is a range. This layout is a stored
 //! format: `docs/internals/architecture.md` lists it, and fixtures pin it.
@@ -19,6 +19,7 @@ const CHARGED: &[u8] = b"l";
 const CLAIM: &[u8] = b"q";
 const EXPIRY: &[u8] = b"e";
 const OVERRIDE: &[u8] = b"o";
+const TICKET: &[u8] = b"w";
 const MARKER: &[u8] = b"h";
 const DUE: &[u8] = b"d";
 
@@ -195,6 +196,43 @@ impl RecordId {
     }
 }
 
+/// Proof of one piece of work that has no key.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub namespace: NamespaceId,
+    pub nonce: Nonce,
+    /// The work has nothing to settle, so nothing is stored for it.
+    pub is_blank: bool,
+}
+
+impl Ticket {
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let bytes = decode::<29>(text)?;
+            let (namespace, rest) = bytes.split_first_chunk()?;
+            let (nonce, rest) = rest.split_first_chunk()?;
+            let (namespace, is_blank) = (NamespaceId(*namespace), rest[0] == 1);
+            Some(Self { namespace, nonce: *nonce, is_blank }).filter(|it| it.bytes() == bytes)
+        };
+        parse().ok_or_else(|| Error::bad("ticket", "is not one that Admit or Reserve returned"))
+    }
+
+    pub fn text(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(self.bytes())
+    }
+
+    pub fn key(&self) -> Option<Bytes> {
+        (!self.is_blank).then(|| join(&[TICKET, &self.namespace.0, &self.nonce]))
+    }
+
+    /// The checksum keeps a damaged ticket from passing for a blank one, and so losing its costs.
+    fn bytes(&self) -> Vec<u8> {
+        let mut bytes = [&self.namespace.0[..], &self.nonce, &[self.is_blank.into()]].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+        bytes
+    }
+}
+
 fn decode<const N: usize>(text: &str) -> Option<[u8; N]> {
     let mut bytes = [0; N];
     let length = BASE64_URL_SAFE_NO_PAD.decode_slice(text, &mut bytes).ok()?;
@@ -254,6 +292,10 @@ impl Subject {
 /// Counters are the only keys that replicas keep competing to write.
 pub fn is_counter(key: &[u8]) -> bool {
     key.starts_with(COUNTER)
+}
+
+pub fn is_ticket(key: &[u8]) -> bool {
+    key.starts_with(TICKET)
 }
 
 /// `None` unless this is the key of a large response.

@@ -37,6 +37,7 @@ pub const KINDS: &[Kind] = &[
     Kind { letter: b'q', length: 33, role: Role::Contents },
     Kind { letter: b'e', length: 41, role: Role::Contents },
     Kind { letter: b'o', length: 25, role: Role::Contents },
+    Kind { letter: b'w', length: 25, role: Role::Contents },
     Kind { letter: b'k', length: 1, role: Role::Timing },
     Kind { letter: b'd', length: 17, role: Role::Timing },
     Kind { letter: b'h', length: 9, role: Role::Timing },

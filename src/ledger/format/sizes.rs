@@ -8,7 +8,7 @@ use crate::{policy::MAX_RESPONSE_BYTES, store::Read};
 const KEY_BYTES: usize = 256;
 /// A checkpoint of 64 KiB, a path and its alias, labels and claims.
 const MAX_RECORD_BYTES: usize = 100 << 10;
-/// Counters, claims and overrides.
+/// Counters, claims, overrides and tickets.
 const MAX_OTHER_BYTES: usize = 4 << 10;
 
 /// The most bytes that these reads can find.

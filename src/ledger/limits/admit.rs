@@ -1,13 +1,17 @@
-//! Admit, which charges the rate limits for a request that has no key.
+//! Admit, which charges the limits for a request that has no key.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::meters::{Limits, Reach};
+use super::{
+    demand::{Asked, Limits},
+    meters::Reach,
+    ticket::NewTicket,
+};
 use crate::{
     ledger::{
-        Decision, Draft, Error, Namespaces, Stop,
+        Decision, Draft, Error, Namespaces, Nonce, Stop,
         request::{Endpoint, check},
     },
     policy::Namespace,
@@ -16,6 +20,7 @@ use crate::{
 
 pub struct Admit {
     limits: Limits,
+    ticket: NewTicket,
     namespace: Arc<Namespace>,
 }
 
@@ -26,18 +31,25 @@ pub struct Admitted {
 }
 
 impl Admit {
-    pub fn new(namespaces: &Namespaces, request: &proto::AdmitRequest) -> Result<Self, Error> {
-        let proto::AdmitRequest { namespace, scope, method, path, attributes, cost, .. } = request;
-        let (_, namespace) = namespaces.named(namespace)?;
+    pub fn new(
+        namespaces: &Namespaces,
+        request: &proto::AdmitRequest,
+        nonce: Nonce,
+    ) -> Result<Self, Error> {
+        let proto::AdmitRequest { namespace, scope, method, path, attributes, cost, costs, hold } =
+            request;
+        let (id, namespace) = namespaces.named(namespace)?;
         check::text("scope", scope)?;
         check::text("method", method)?;
         check::path("path", path)?;
         check::attributes("attributes", attributes)?;
+        let hold = check::hold(*hold)?.unwrap_or(namespace.hold);
         let (endpoint, _) = Endpoint::of(namespace, method, path);
-        let limits =
-            Limits::matching(namespace, &endpoint.target(namespace), scope, attributes, *cost)?;
+        let asked = Asked { scope, attributes, cost: *cost, costs };
+        let limits = Limits::matching(namespace, &endpoint.target(namespace), &asked)?;
         check::at_most("path", limits.count(), check::MAX_RULES, "matching rules")?;
-        Ok(Self { limits, namespace: namespace.clone() })
+        let ticket = NewTicket::new(id, namespace, nonce, hold);
+        Ok(Self { limits, ticket, namespace: namespace.clone() })
     }
 }
 
@@ -55,7 +67,7 @@ impl Decision for Admit {
             (response.refusal, response.response) =
                 refusal.render(&self.namespace.errors, meters.headers());
         } else {
-            meters.charge(draft, Reach::Work)?;
+            (response.ticket, response.hold) = self.ticket.issue(draft, &mut meters)?;
             response.admitted = true;
             response.headers = meters.headers();
         }

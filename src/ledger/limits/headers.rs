@@ -12,13 +12,16 @@ pub fn rate_limit_headers<'a>(
     limits: impl Iterator<Item = (&'a Limit, &'a Allowance)>,
 ) -> Vec<proto::Header> {
     let (policies, states): (Vec<_>, Vec<_>) = limits
-        .map(|(Limit { name, window, .. }, allowance)| {
+        .map(|(Limit { name, .. }, allowance)| {
             let quota = allowance.max.min(MAX_COUNT);
             let remaining = allowance.remaining().min(MAX_COUNT);
             let reset = allowance.reset_after().div_ceil(1000);
-            let window = window.as_secs();
+            let measure = match allowance.window() {
+                Some(window) => format!("w={}", window / 1000),
+                None => r#"qu="concurrent-requests""#.to_owned(),
+            };
             (
-                format!("\"{name}\";q={quota};w={window}"),
+                format!("\"{name}\";q={quota};{measure}"),
                 format!("\"{name}\";r={remaining};t={reset}"),
             )
         })

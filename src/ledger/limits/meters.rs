@@ -1,100 +1,117 @@
-//! The rate limits that apply to one call: which they are, whether one refuses, and charging them.
+//! Where a call stands under its limits: whether one refuses it, and charging them.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{allowance::Allowance, headers::rate_limit_headers};
+use super::{
+    account::Account,
+    demand::{Demand, Limits},
+    headers::rate_limit_headers,
+};
 use crate::{
     ledger::{
-        Draft, Error, Stop, counter,
-        format::{keys::Subject, stored},
+        Draft, Stop,
+        format::stored::{Charge, HoldLease},
         proto_duration,
         refusal::Refusal,
-        request::check::{self, Attributes},
     },
-    policy::{Counts, Limit, Namespace, SCOPE, Target},
+    policy::{Counts, Limit},
     proto,
 };
 
-pub struct Limits {
-    subjects: Vec<(Arc<Limit>, Subject)>,
-    cost: u64,
-}
-
 impl Limits {
-    pub fn matching(
-        namespace: &Namespace,
-        target: &Target,
-        scope: &str,
-        attributes: &Attributes,
-        cost: Option<u64>,
-    ) -> Result<Self, Error> {
-        let applies = |limit: &&Arc<Limit>| limit.applies(target, attributes);
-        let with_subject = |limit: &Arc<Limit>| {
-            let values = limit.per.iter().map(|name| match name.as_str() {
-                SCOPE if scope.is_empty() => Err(check::missing("scope")),
-                SCOPE => Ok([SCOPE, scope]),
-                name => Ok([name, check::attribute(attributes, name, &limit.name)?]),
-            });
-            let values: Vec<_> = values.collect::<Result<_, _>>()?;
-            Ok((limit.clone(), Subject::of(&namespace.name, &limit.name, values)))
-        };
-        let subjects = namespace.limits.iter().filter(applies).map(with_subject);
-        Ok(Self { subjects: subjects.collect::<Result<_, Error>>()?, cost: cost.unwrap_or(1) })
-    }
-
-    pub fn count(&self) -> usize {
-        self.subjects.len()
-    }
-
-    pub fn roots(&self) -> impl Iterator<Item = Bytes> {
-        self.subjects.iter().map(|(_, subject)| subject.counter())
-    }
-
-    pub fn read(&self, draft: &mut Draft) -> Result<Meters<'_>, Error> {
-        let meters =
-            self.subjects.iter().map(|(limit, subject)| Meter::read(draft, limit, *subject));
-        Ok(Meters {
-            meters: meters.collect::<Result<_, _>>()?,
-            cost: self.cost,
-            shadowed: Vec::new(),
-        })
+    /// Call this before the call's writes.
+    pub fn read(&self, draft: &mut Draft) -> Result<Meters<'_>, Stop> {
+        let mut meters = Vec::with_capacity(self.0.len());
+        for demand in &self.0 {
+            let account = Account::read(draft, demand.subject, &demand.terms)?;
+            meters.push(Meter { demand, account });
+        }
+        let sharers = self.0.iter().filter(|demand| demand.terms.is_concurrent()).count();
+        for meter in meters.iter_mut().filter(|meter| meter.demand.terms.is_concurrent()) {
+            meter.account.drop_lapsed_places(draft, sharers)?;
+        }
+        Ok(Meters { meters, shadowed: Vec::new() })
     }
 }
 
 /// Where one subject stands under one limit.
 pub struct Meter<'a> {
-    limit: &'a Limit,
-    subject: Subject,
-    /// The subject's counter, without this limit's tally.
-    counter: stored::Counter,
-    allowance: Allowance,
+    demand: &'a Demand,
+    account: Account,
 }
 
 impl<'a> Meter<'a> {
-    pub fn read(draft: &mut Draft, limit: &'a Limit, subject: Subject) -> Result<Self, Error> {
-        let mut counter = counter::load(draft, subject)?;
-        let max = counter.max.unwrap_or(limit.max);
-        let allowance = Allowance::take(&mut counter.tallies, limit, max, draft.moment.now);
-        Ok(Self { limit, subject, counter, allowance })
+    /// For a call that concerns only this limit. Call this before the call's writes.
+    pub fn read(draft: &mut Draft, demand: &'a Demand) -> Result<Self, Stop> {
+        let mut account = Account::read(draft, demand.subject, &demand.terms)?;
+        account.drop_lapsed_places(draft, 1)?;
+        Ok(Self { demand, account })
+    }
+
+    pub fn limit(&self) -> &'a Limit {
+        &self.demand.limit
+    }
+
+    /// Whether too little remains for the call. The limit then refuses, unless it is a shadow.
+    pub fn is_short(&self) -> bool {
+        self.account.allowance.remaining() < self.demand.needed()
     }
 
     pub fn usage(&self) -> proto::Usage {
+        let allowance = &self.account.allowance;
+        let duration = |millis| proto_duration(Duration::from_millis(millis));
         proto::Usage {
-            rule: self.limit.name.clone(),
-            max: self.allowance.capacity,
-            used: self.allowance.used(),
-            remaining: self.allowance.remaining(),
-            window: Some(proto_duration(self.limit.window)),
-            reset_after: Some(proto_duration(Duration::from_millis(self.allowance.reset_after()))),
+            rule: self.limit().name.clone(),
+            max: allowance.capacity,
+            used: allowance.used(),
+            remaining: allowance.remaining(),
+            window: allowance.window().map(duration),
+            reset_after: Some(duration(allowance.reset_after())),
         }
     }
 
     /// How long a refusal tells the caller to wait, or `None` if waiting cannot help.
-    fn announced_wait(&self, cost: u64) -> Option<Duration> {
-        let exact = Duration::from_millis(self.allowance.wait_for(cost)?);
-        Some(exact.max(self.limit.retry_after.unwrap_or_default()))
+    fn announced_wait(&self) -> Option<Duration> {
+        let exact = Duration::from_millis(self.account.allowance.wait_for(self.demand.needed())?);
+        Some(exact.max(self.limit().retry_after.unwrap_or_default()))
+    }
+
+    fn wants_place(&self) -> bool {
+        self.demand.terms.is_concurrent() && self.demand.amount > 0
+    }
+
+    /// Returns what must be remembered to settle the charge, if anything.
+    fn charge(
+        &mut self,
+        draft: &mut Draft,
+        holds: Option<&[HoldLease]>,
+    ) -> Result<Option<Charge>, Stop> {
+        let Demand { limit, subject, terms, amount } = self.demand;
+        let takes_place = self.wants_place();
+        let is_settled_later = holds.is_some() && (takes_place || limit.cost.is_some());
+        let (mut epoch, mut stamp) = (0, 0);
+        if *amount > 0 && (is_settled_later || !takes_place) {
+            let allowance = &mut self.account.allowance;
+            if is_settled_later {
+                epoch = allowance.epoch(|| draft.surroundings.random());
+            }
+            match holds.filter(|_| takes_place) {
+                Some(holds) => allowance.take_place(holds, draft.moment.now),
+                None => stamp = allowance.charge(*amount),
+            }
+            self.account.save(draft)?;
+        }
+        Ok(is_settled_later.then(|| Charge {
+            subject: Bytes::copy_from_slice(&subject.0),
+            terms: terms.clone(),
+            epoch,
+            cost: limit.cost.clone().unwrap_or_default(),
+            estimate: *amount,
+            stamp,
+            shadow: limit.shadow,
+        }))
     }
 }
 
@@ -115,7 +132,6 @@ impl Reach {
 
 pub struct Meters<'a> {
     meters: Vec<Meter<'a>>,
-    cost: u64,
     /// The shadow limits that would have refused the call.
     pub shadowed: Vec<String>,
 }
@@ -123,32 +139,41 @@ pub struct Meters<'a> {
 impl<'a> Meters<'a> {
     /// If any limits are spent, the refusal of the one with the longest wait.
     pub fn refusal(&self, reach: Reach) -> Option<Refusal<'a>> {
-        let spent = self.meters.iter().filter(|meter| {
-            reach.covers(meter.limit)
-                && !meter.limit.shadow
-                && meter.allowance.remaining() < self.cost
+        let spent = (self.meters.iter()).filter(|meter| {
+            reach.covers(meter.limit()) && !meter.limit().shadow && meter.is_short()
         });
         // The order is reversed so that, of equal waits, the first limit in the policy wins.
-        let waits = spent.rev().map(|meter| (meter.limit, meter.announced_wait(self.cost)));
+        let waits = spent.rev().map(|meter| (meter.limit(), meter.announced_wait()));
         let (limit, wait) = waits.max_by_key(|(_, wait)| wait.unwrap_or(Duration::MAX))?;
         Some(Refusal { retry_after: wait, ..Refusal::by_rule(&limit.name, &limit.wording) })
     }
 
+    /// Whether the work would take a place, for which it needs a hold.
+    pub fn need_hold(&self) -> bool {
+        self.meters.iter().any(|meter| meter.wants_place() && !meter.is_short())
+    }
+
     /// Call it only when [`Self::refusal`] found none.
-    pub fn charge(&mut self, draft: &mut Draft, reach: Reach) -> Result<(), Stop> {
-        let cost = self.cost;
-        for meter in self.meters.iter_mut().filter(|meter| cost > 0 && reach.covers(meter.limit)) {
+    ///
+    /// Work that can be settled passes its `holds`, and must store the charges that are returned.
+    /// With `None`, no place is taken and every estimate stands.
+    pub fn charge(
+        &mut self,
+        draft: &mut Draft,
+        reach: Reach,
+        holds: Option<&[HoldLease]>,
+    ) -> Result<Vec<Charge>, Stop> {
+        let mut charges = Vec::new();
+        for meter in self.meters.iter_mut().filter(|meter| reach.covers(meter.limit())) {
             // A shadow limit does not count a call that it would refuse. Its figures are then the
             // same as if it were enforced.
-            if meter.allowance.remaining() < cost {
-                self.shadowed.push(meter.limit.name.clone());
-                continue;
+            if meter.is_short() {
+                self.shadowed.push(meter.limit().name.clone());
+            } else {
+                charges.extend(meter.charge(draft, holds)?);
             }
-            meter.allowance.charge(cost);
-            meter.counter.tallies.push(meter.allowance.to_stored());
-            counter::save(draft, meter.subject, &meter.counter)?;
         }
-        Ok(())
+        Ok(charges)
     }
 
     pub fn usage(&self) -> Vec<proto::Usage> {
@@ -157,7 +182,7 @@ impl<'a> Meters<'a> {
 
     /// End users are not told of shadow limits.
     pub fn headers(&self) -> Vec<proto::Header> {
-        let enforced = self.meters.iter().filter(|meter| !meter.limit.shadow);
-        rate_limit_headers(enforced.map(|meter| (meter.limit, &meter.allowance)))
+        let enforced = self.meters.iter().filter(|meter| !meter.limit().shadow);
+        rate_limit_headers(enforced.map(|meter| (meter.limit(), &meter.account.allowance)))
     }
 }

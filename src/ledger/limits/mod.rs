@@ -1,14 +1,27 @@
-//! Rate limits: how much a subject may do in a window of time.
+//! Limits: how much a subject may do in a window of time, or at once.
 //!
-//! A new kind of limit has its arithmetic in [`allowance`], its name in `policy/rules/limit.rs`,
-//! and its stored number in `format/stored.rs`. Nothing else knows one algorithm from another.
+//! The modules are listed from the top down, and each uses only those after it.
 
+// The calls.
 mod admit;
-mod allowance;
-mod headers;
+mod ticket;
+
+// Charging a call's limits when its work begins, and correcting the charges when it ends.
 mod meters;
+mod settle;
+
+mod demand;
+mod headers;
+
+// One subject's count under one limit. Only these modules know one algorithm from another.
+mod account;
+mod allowance;
+mod terms;
 
 pub use self::{
     admit::Admit,
-    meters::{Limits, Meter, Meters, Reach},
+    demand::{Asked, Demand, Limits},
+    meters::{Meter, Meters, Reach},
+    settle::{TrueCosts, keep_places, without_estimates},
+    ticket::{ExtendTicket, NewTicket, Settle},
 };

@@ -89,11 +89,7 @@ impl Claims {
         let holdings = self.shares.iter().map(|share| share.read(draft));
         let mut holdings = holdings.collect::<Result<Vec<_>, _>>()?;
         let usage = |holdings: &[Holdings]| {
-            holdings
-                .iter()
-                .zip(&self.shares)
-                .map(|(held, share)| held.usage(&share.quota))
-                .collect()
+            holdings.iter().zip(&self.shares).map(|(held, share)| held.usage(share)).collect()
         };
         let usage_before = usage(&holdings);
 
@@ -107,8 +103,7 @@ impl Claims {
             taken.push(stored::RecordClaim { claim, subject });
         }
 
-        let over =
-            holdings.iter().zip(&self.shares).find(|(held, share)| held.is_over(&share.quota));
+        let over = holdings.iter().zip(&self.shares).find(|(held, share)| held.is_over(share));
         if let Some((_, share)) = over.filter(|_| !self.force) {
             draft.drop_staged_writes();
             return Ok(Claimed { result: Err(&share.quota), usage: usage_before });
@@ -217,6 +212,6 @@ impl Decision for ClaimsListing {
     }
 
     fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
-        Ok((self.0.read(draft)?.usage(&self.0.quota), draft.moment.arrived))
+        Ok((self.0.read(draft)?.usage(&self.0), draft.moment.arrived))
     }
 }

@@ -15,6 +15,7 @@ use crate::{
             stored,
         },
         request::check::{self, Attributes},
+        time::from_proto_time,
     },
     policy::{Namespace, Quota},
     proto,
@@ -32,6 +33,8 @@ const REAPED_BY_A_CALL: u64 = 512;
 pub struct Share {
     pub quota: Arc<Quota>,
     pub subject: Subject,
+    /// The maximum of the caller's plan.
+    max: u64,
 }
 
 impl Share {
@@ -45,10 +48,20 @@ impl Share {
         let quota = namespace.quotas.iter().find(|quota| quota.name == name);
         let quota =
             quota.ok_or_else(|| Error::bad(field, format!("{name:?} is not in the policy")))?;
+        Self::new(namespace, quota, attributes)
+    }
+
+    pub fn new(
+        namespace: &Namespace,
+        quota: &Arc<Quota>,
+        attributes: &Attributes,
+    ) -> Result<Self, Error> {
+        let name = &quota.name;
         let values =
             quota.per.iter().map(|per| Ok([per, check::attribute(attributes, per, name)?]));
         let values: Vec<[&str; 2]> = values.collect::<Result<_, Error>>()?;
-        Ok(Self { quota: quota.clone(), subject: Subject::of(&namespace.name, name, values) })
+        let subject = Subject::of(&namespace.name, name, values);
+        Ok(Self { quota: quota.clone(), subject, max: quota.max_for(attributes) })
     }
 
     /// Reads the subject's holdings, without the claims that had expired when the call arrived.
@@ -153,14 +166,14 @@ impl Holdings {
         Ok(())
     }
 
-    pub fn is_over(&self, quota: &Quota) -> bool {
-        self.took_new && self.used() > self.counter.max.unwrap_or(quota.max)
+    pub fn is_over(&self, share: &Share) -> bool {
+        self.took_new && self.used() > self.counter.max.unwrap_or(share.max)
     }
 
-    pub fn usage(&self, quota: &Quota) -> proto::Usage {
-        let (max, used) = (self.counter.max.unwrap_or(quota.max), self.used());
+    pub fn usage(&self, share: &Share) -> proto::Usage {
+        let (max, used) = (self.counter.max.unwrap_or(share.max), self.used());
         let remaining = max.saturating_sub(used);
-        proto::Usage { rule: quota.name.clone(), max, used, remaining, ..Default::default() }
+        proto::Usage { rule: share.quota.name.clone(), max, used, remaining, ..Default::default() }
     }
 
     pub fn save(&self, draft: &mut Draft) -> Result<(), Stop> {
@@ -278,12 +291,7 @@ pub fn give_back_created(
 }
 
 fn expiry(claim: &stored::Claim) -> Option<Millis> {
-    let time = claim.expire_time?;
-    Some(
-        (time.seconds as u64)
-            .saturating_mul(1000)
-            .saturating_add((time.nanos as u64).div_ceil(1_000_000)),
-    )
+    claim.expire_time.map(from_proto_time)
 }
 
 pub fn ends(claim: &stored::Claim) -> Millis {

@@ -9,6 +9,8 @@ use crate::{
     ledger::{
         Decision, Draft, Error, Namespaces, Stop, Token,
         format::stored::{self, Stage},
+        hold,
+        limits::{ExtendTicket, TrueCosts},
         proto_duration,
         request::check,
     },
@@ -30,6 +32,7 @@ pub struct Commit {
     response: stored::Response,
     retention: Option<Duration>,
     give_back_claims: bool,
+    costs: TrueCosts,
 }
 
 impl Commit {
@@ -42,6 +45,7 @@ impl Commit {
             response: response::pack(request.response.unwrap_or_default(), max_bytes),
             retention: namespace.map(|found| found.retention),
             give_back_claims: request.give_back_claims,
+            costs: TrueCosts::new(request.costs),
         })
     }
 }
@@ -55,7 +59,7 @@ impl Decision for Commit {
     }
 
     fn weight(&self) -> usize {
-        self.response.length as usize
+        self.response.length as usize + self.costs.weight()
     }
 
     fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
@@ -65,6 +69,7 @@ impl Decision for Commit {
             Some(_) => return Err(Error::AlreadyCommitted.into()),
             None if record.stage() != Stage::Begun => return Err(Error::ReservationLost.into()),
             None => {
+                record.settle(draft, &self.costs)?;
                 if self.give_back_claims {
                     record.give_back_claims(draft)?;
                 }
@@ -76,14 +81,57 @@ impl Decision for Commit {
     }
 }
 
-pub struct Extend {
+/// Renews the hold of an attempt, or of work that has a ticket.
+pub enum Extend {
+    Token(ExtendToken),
+    Ticket(ExtendTicket),
+}
+
+impl Extend {
+    pub fn new(namespaces: &Namespaces, request: proto::ExtendRequest) -> Result<Self, Error> {
+        if request.ticket.is_empty() {
+            ExtendToken::new(namespaces, request).map(Self::Token)
+        } else {
+            ExtendTicket::new(namespaces, &request).map(Self::Ticket)
+        }
+    }
+}
+
+impl Decision for Extend {
+    type Answer = proto::ExtendResponse;
+    const FINISHES: bool = true;
+
+    fn roots(&self) -> Vec<Bytes> {
+        match self {
+            Self::Token(extend) => vec![extend.token.address.family.prefix()],
+            Self::Ticket(extend) => vec![extend.key.clone()],
+        }
+    }
+
+    fn weight(&self) -> usize {
+        match self {
+            Self::Token(ExtendToken { checkpoint: Some(checkpoint), .. }) => checkpoint.data.len(),
+            _ => 0,
+        }
+    }
+
+    fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
+        let hold = match self {
+            Self::Token(extend) => extend.apply(draft)?,
+            Self::Ticket(extend) => extend.apply(draft)?,
+        };
+        Ok(proto::ExtendResponse { hold: Some(proto_duration(hold)) })
+    }
+}
+
+pub struct ExtendToken {
     token: Token,
     hold: Option<Duration>,
     checkpoint: Option<proto::Checkpoint>,
 }
 
-impl Extend {
-    pub fn new(namespaces: &Namespaces, request: proto::ExtendRequest) -> Result<Self, Error> {
+impl ExtendToken {
+    fn new(namespaces: &Namespaces, request: proto::ExtendRequest) -> Result<Self, Error> {
         let token = Token::parse(&request.token)?;
         request.checkpoint.iter().try_for_each(check::checkpoint)?;
         let policy_hold = namespaces.with_id(token.namespace()).map(|found| found.hold);
@@ -95,21 +143,9 @@ impl Extend {
         });
         Ok(Self { token, hold, checkpoint })
     }
-}
 
-impl Decision for Extend {
-    type Answer = proto::ExtendResponse;
-    const FINISHES: bool = true;
-
-    fn roots(&self) -> Vec<Bytes> {
-        vec![self.token.address.family.prefix()]
-    }
-
-    fn weight(&self) -> usize {
-        self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.data.len())
-    }
-
-    fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
+    /// Returns the length of the hold.
+    fn apply(&self, draft: &mut Draft) -> Result<Duration, Stop> {
         let mut record = own_record(draft, &self.token)?;
         match record.stage() {
             Stage::Begun => {}
@@ -120,10 +156,11 @@ impl Decision for Extend {
         if step(&self.checkpoint) > step(&record.stored.checkpoint) {
             record.stored.checkpoint.clone_from(&self.checkpoint);
         }
-        let last_hold = record.stored.holds.last().map(|hold| Duration::from_millis(hold.millis));
-        let hold = self.hold.or(last_hold).ok_or_else(|| check::missing("hold"))?;
+        let hold = self.hold.or(hold::latest_length(&record.stored.holds));
+        let hold = hold.ok_or_else(|| check::missing("hold"))?;
         record.hold(draft, hold)?;
-        Ok(proto::ExtendResponse { hold: Some(proto_duration(hold)) })
+        record.save(draft, None);
+        Ok(hold)
     }
 }
 
@@ -131,13 +168,15 @@ pub struct Release {
     token: Token,
     no_effect: bool,
     reason: String,
+    costs: TrueCosts,
 }
 
 impl Release {
     pub fn new(request: &proto::ReleaseRequest) -> Result<Self, Error> {
-        let proto::ReleaseRequest { token, no_effect, reason, .. } = request;
+        let proto::ReleaseRequest { token, no_effect, reason, costs } = request;
         let reason = reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned();
-        Ok(Self { token: Token::parse(token)?, no_effect: *no_effect, reason })
+        let costs = TrueCosts::new(costs.clone());
+        Ok(Self { token: Token::parse(token)?, no_effect: *no_effect, reason, costs })
     }
 }
 
@@ -149,8 +188,15 @@ impl Decision for Release {
         vec![self.token.address.family.prefix()]
     }
 
+    fn weight(&self) -> usize {
+        self.costs.weight()
+    }
+
     fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
         let mut record = own_record(draft, &self.token)?;
+        if record.stage() == Stage::Begun {
+            record.settle(draft, &self.costs)?;
+        }
         let nothing_happened =
             self.no_effect && record.stored.attempt == 1 && record.stored.checkpoint.is_none();
         match record.stage() {

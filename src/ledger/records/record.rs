@@ -14,6 +14,8 @@ use crate::{
             keys::{Address, Family, hash},
             stored::{self, Comparison, Stage},
         },
+        hold,
+        limits::{TrueCosts, keep_places},
         millis,
         quotas::give_back_created,
     },
@@ -24,8 +26,6 @@ use crate::{
 
 /// The most endpoints that one key can be used on. A new record may replace a tombstone to fit.
 pub const MAX_ENDPOINTS: usize = 64;
-/// A record needs more than one hold only if each Extend asks for less time than the one before.
-const MAX_HOLDS: usize = 8;
 
 pub struct Record {
     pub address: Address,
@@ -92,7 +92,7 @@ impl Record {
     }
 
     pub fn hold_leases(&self) -> Vec<LeaseId> {
-        self.stored.holds.iter().map(|hold| LeaseId(hold.lease)).collect()
+        hold::leases(&self.stored.holds)
     }
 
     pub fn state(&self, draft: &mut Draft) -> Result<State, Stop> {
@@ -120,7 +120,7 @@ impl Record {
         }
     }
 
-    /// Becomes the next attempt. [`Self::hold`] then saves it.
+    /// Becomes the next attempt, which has no hold and no charges yet.
     pub fn begin_attempt(&mut self, draft: &Draft, nonce: &Nonce, attempt_id: Bytes) {
         let stored = &mut self.stored;
         stored.set_stage(Stage::Begun);
@@ -130,28 +130,30 @@ impl Record {
         stored.attempt_id = attempt_id;
         stored.fence = UNWRITTEN;
         stored.holds.clear();
+        stored.charges.clear();
         stored.hold_expire_time = 0;
         stored.release_reason.clear();
     }
 
-    /// Saves the record with a hold of at least `length` from now. The hold never gets shorter.
+    /// Holds the record and its places for at least `length` from now. The hold never gets shorter.
+    /// The record must then be saved. If this fails, the record is unchanged.
     pub fn hold(&mut self, draft: &mut Draft, length: Duration) -> Result<(), Stop> {
-        let holds = &mut self.stored.holds;
-        let mut length = millis(length);
-        if let Some(shortest) = holds.get(MAX_HOLDS - 1) {
-            length = length.max(shortest.millis);
-        }
-        // Replicas share no clock, so an earlier hold that was longer may still end after this one.
-        holds.retain(|hold| hold.millis > length);
-        let lease = draft.hold(Duration::from_millis(length))?;
-        holds.push(stored::HoldLease { lease: lease.0, millis: length });
-        draft.surroundings.expect_commit(self.address, Duration::from_millis(length));
+        let stored = &mut self.stored;
+        let holds = hold::extended(draft, &stored.holds, length)?;
+        stored.charges = keep_places(draft, &stored.charges, &stored.holds, &holds)?;
+        stored.holds = holds;
 
-        let end = draft.moment.now.saturating_add(length);
-        self.stored.hold_expire_time = self.stored.hold_expire_time.max(end);
-        self.stored.abandoned_tick = None;
-        self.save(draft, None);
+        let length = hold::latest_length(&stored.holds).unwrap_or(length);
+        draft.surroundings.expect_commit(self.address, length);
+        let end = draft.moment.now.saturating_add(millis(length));
+        stored.hold_expire_time = stored.hold_expire_time.max(end);
+        stored.abandoned_tick = None;
         Ok(())
+    }
+
+    /// Settles the latest attempt, which must end in the same step.
+    pub fn settle(&self, draft: &mut Draft, costs: &TrueCosts) -> Result<(), Stop> {
+        costs.settle(draft, &self.stored.charges, &self.stored.holds)
     }
 
     /// `retention` is today's. It is `None` if the namespace has left the policy, and the record
@@ -177,6 +179,7 @@ impl Record {
             abandoned_retention_millis: 0,
             abandoned_tick: None,
             release_reason: String::new(),
+            charges: Vec::new(),
             ..mem::take(&mut self.stored)
         };
         self.save(draft, lease);

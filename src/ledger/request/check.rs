@@ -11,6 +11,7 @@ use crate::{
 pub const MAX_BATCH_ITEMS: usize = 1000;
 pub const MAX_CLAIMS: usize = 16;
 pub const MAX_RULES: usize = 16;
+const MAX_COSTS: usize = 32;
 const MAX_TEXT_BYTES: usize = MAX_ATTRIBUTE_BYTES;
 const MAX_PATH_BYTES: usize = 8 << 10;
 const MAX_LABEL_BYTES: usize = 2 << 10;
@@ -21,6 +22,7 @@ const MAX_PAGE_SIZE: usize = 1000;
 const LAST_SECOND: i64 = 253_402_300_799;
 
 pub type Attributes = BTreeMap<String, String>;
+pub type Costs = BTreeMap<String, u64>;
 
 pub fn at_most(field: &str, found: usize, limit: usize, unit: &str) -> Result<(), Error> {
     if found > limit {
@@ -59,6 +61,13 @@ pub fn attributes(field: &str, attributes: &Attributes) -> Result<(), Error> {
         at_most(field, name.len(), MAX_TEXT_BYTES, "bytes in one name")?;
         at_most(field, value.len(), MAX_TEXT_BYTES, "bytes in one value")
     })
+}
+
+pub fn costs(costs: &Costs) -> Result<(), Error> {
+    at_most("costs", costs.len(), MAX_COSTS, "entries")?;
+    costs
+        .keys()
+        .try_for_each(|name| at_most("costs", name.len(), MAX_TEXT_BYTES, "bytes in one name"))
 }
 
 /// An empty value counts as missing. Otherwise all callers without a value would share one count.

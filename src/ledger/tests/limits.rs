@@ -1,9 +1,9 @@
 use proptest::{collection::vec, prelude::*};
 
-use super::{DAY, Ledger, START, seeded};
+use super::{DAY, Ledger, START, call, seeded};
 use crate::{
-    ledger::{Admit, Millis, SetOverride},
-    proto::{AdmitRequest, AdmitResponse, Override, SetOverrideRequest},
+    ledger::Millis,
+    proto::{AdmitRequest, AdmitResponse},
 };
 
 const ALGORITHMS: [&str; 3] = ["sliding", "fixed", "bucket"];
@@ -16,8 +16,7 @@ fn limit(algorithm: &str, max: u64, window: &str) -> String {
 
 impl Ledger {
     fn admit(&mut self, cost: u64) -> AdmitResponse {
-        let request = AdmitRequest { scope: "acme".into(), cost: Some(cost), ..Default::default() };
-        self.decide(Admit::new(&self.namespaces, &request).unwrap()).unwrap().response
+        self.try_admit(AdmitRequest { cost: Some(cost), ..call(&[], &[]) }).unwrap()
     }
 
     /// How many of these calls pass.
@@ -98,10 +97,7 @@ fn a_clock_that_goes_back_frees_nothing() {
 fn charges_dated_a_day_ahead_go_with_their_lease_and_an_override_stays() {
     for algorithm in ALGORITHMS {
         let mut ledger = Ledger::new(&limit(algorithm, 3, "1m"));
-        let subject = [("scope".into(), "acme".into())].into();
-        let raised = Override { rule: "calls".into(), subject, max: Some(5), ..Default::default() };
-        let request = SetOverrideRequest { r#override: Some(raised), ..Default::default() };
-        ledger.decide(SetOverride::new(&ledger.namespaces, request).unwrap()).unwrap();
+        ledger.set_override(Some(5), None).unwrap();
 
         ledger.now += DAY;
         assert_eq!(ledger.admitted(2), 2);
@@ -110,6 +106,17 @@ fn charges_dated_a_day_ahead_go_with_their_lease_and_an_override_stays() {
         ledger.entries.retain(|_, entry| entry.lease.is_none());
         assert_eq!(ledger.admitted(6), 5, "{algorithm}");
     }
+}
+
+#[test]
+fn an_override_ends_at_its_expiry_and_keeps_what_was_used() {
+    let mut ledger = Ledger::new(&limit("sliding", 3, "1h"));
+    ledger.set_override(Some(5), Some(START + 1000)).unwrap();
+    ledger.now += 999;
+    assert_eq!((ledger.admitted(2), ledger.remaining()), (2, 3));
+    ledger.now += 1;
+    assert_eq!(ledger.admitted(3), 1);
+    assert!(ledger.entries.values().all(|entry| entry.lease.is_some()), "something stays for ever");
 }
 
 #[test]

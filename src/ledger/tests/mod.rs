@@ -1,7 +1,10 @@
 //! Decisions under a clock that jumps. What needs a real store is in `tests/service`.
 
+mod calendars;
 mod limits;
+mod places;
 mod quotas;
+mod settling;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,11 +12,12 @@ use bytes::Bytes;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::{
-    Decision, Draft, Error, Keyring, Marker, Millis, Moment, Namespaces, Snapshot, Stop,
-    Surroundings,
+    Admit, Decision, Draft, Error, Keyring, Marker, Millis, Moment, Namespaces, ReadUsage,
+    SetOverride, Snapshot, Stop, Surroundings, proto_time,
 };
 use crate::{
     policy::Policy,
+    proto,
     store::{Entry, LeaseId, Read, Revision, Step, Write},
 };
 
@@ -30,6 +34,16 @@ fn seeded() -> Config {
     }
 }
 
+/// An Admit for the scope "acme".
+fn call(attributes: &[(&str, &str)], costs: &[(&str, u64)]) -> proto::AdmitRequest {
+    proto::AdmitRequest {
+        scope: "acme".into(),
+        attributes: attributes.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+        costs: costs.iter().map(|&(name, cost)| (name.into(), cost)).collect(),
+        ..Default::default()
+    }
+}
+
 /// Decides one call at a time against a map, on leases that never end.
 struct Ledger {
     namespaces: Namespaces,
@@ -38,12 +52,42 @@ struct Ledger {
     revision: Revision,
     /// The keys that the last call read or wrote, once for each time.
     keys_touched: usize,
+    hold_lease: LeaseId,
 }
 
 impl Ledger {
     fn new(policy: &str) -> Self {
         let namespaces = Namespaces::new(&Policy::parse(policy).unwrap());
-        Self { namespaces, now: START, entries: BTreeMap::new(), revision: 0, keys_touched: 0 }
+        Self {
+            namespaces,
+            now: START,
+            entries: BTreeMap::new(),
+            revision: 0,
+            keys_touched: 0,
+            hold_lease: LeaseId(1),
+        }
+    }
+
+    /// A ledger whose one limit, "calls", has these settings.
+    fn with_limit(settings: &str) -> Self {
+        Self::new(&format!("[namespace.default.limit.calls]\n{settings}"))
+    }
+
+    fn try_admit(&mut self, request: proto::AdmitRequest) -> Result<proto::AdmitResponse, Error> {
+        Ok(self.decide(Admit::new(&self.namespaces, &request, rand::random())?)?.response)
+    }
+
+    /// What the scope "acme" has used of the first limit.
+    fn used(&mut self) -> u64 {
+        let request = proto::GetUsageRequest { scope: "acme".into(), ..Default::default() };
+        self.decide(ReadUsage::all(&self.namespaces, &request).unwrap().remove(0)).unwrap().used
+    }
+
+    fn set_override(&mut self, max: Option<u64>, expiry: Option<Millis>) -> Result<(), Error> {
+        let (rule, subject) = ("calls".into(), [("scope".into(), "acme".into())].into());
+        let wanted = proto::Override { rule, subject, max, expire_time: expiry.map(proto_time) };
+        let request = proto::SetOverrideRequest { r#override: Some(wanted), ..Default::default() };
+        self.decide(SetOverride::new(&self.namespaces, request)?).map(drop)
     }
 
     fn set_policy(&mut self, policy: &str) {
@@ -52,7 +96,7 @@ impl Ledger {
 
     fn decide<D: Decision>(&mut self, decision: D) -> Result<D::Answer, Error> {
         let (mut roots, mut snapshot) = (decision.roots(), Snapshot::default());
-        let (keyring, mut leases) = (Keyring::default(), EndlessLeases);
+        let (keyring, mut leases) = (Keyring::default(), EndlessLeases(self.hold_lease));
         self.keys_touched = 0;
         loop {
             let mut draft = Draft::new(&roots, &snapshot, &keyring, &mut leases);
@@ -105,7 +149,8 @@ impl Ledger {
     }
 }
 
-struct EndlessLeases;
+/// It has the lease for holds.
+struct EndlessLeases(LeaseId);
 
 impl Surroundings for EndlessLeases {
     fn guess(&mut self, _: &[u8]) -> Option<Entry> {
@@ -113,10 +158,14 @@ impl Surroundings for EndlessLeases {
     }
 
     fn hold(&mut self, _: Duration) -> Option<Marker> {
-        Some(Marker { lease: LeaseId(1), revision: 1 })
+        Some(Marker { lease: self.0, revision: 1 })
     }
 
     fn retention(&mut self, _: Duration) -> Option<LeaseId> {
         Some(LeaseId(2))
+    }
+
+    fn random(&mut self) -> u64 {
+        rand::random()
     }
 }

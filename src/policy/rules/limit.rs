@@ -1,11 +1,14 @@
-//! A rate limit, as the policy declares it. `ledger/limits` does the counting.
+//! A limit, as the policy declares it. `ledger/limits` does the counting.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::calendar::Calendar;
 use super::parts::{MAX_COUNT, SCOPE, read_per, read_some_routes, read_when};
+use super::plans::Plans;
 use crate::policy::error::Mistake;
 use crate::policy::paths::{Paths, Target};
 use crate::policy::routes::Routes;
@@ -15,17 +18,26 @@ use crate::policy::wording::Wording;
 const WINDOW_RANGE: RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_hours(400 * 24);
 
-/// A rate limit.
+type Attributes = BTreeMap<String, String>;
+
+/// How much a subject may do in a window or period, or at once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limit {
     pub name: String,
     pub max: u64,
-    /// A whole number of seconds.
+    pub plans: Option<Plans>,
+    /// A whole number of seconds. It is a period's usual longest length, and zero for concurrency.
     pub window: Duration,
     pub algorithm: Algorithm,
+    /// Set exactly if the algorithm is [`Algorithm::Calendar`].
+    pub calendar: Option<Calendar>,
+    /// The entry of a call's `costs` that the limit is charged, in place of the call's `cost`.
+    pub cost: Option<String>,
     /// What has a count of its own: "scope" and attribute names, sorted. With none, all requests
     /// share one count.
     pub per: Vec<String>,
+    /// The names in `per` that are also parameters of the limit's routes.
+    pub parameters: Vec<String>,
     pub counts: Counts,
     /// A shadow limit counts and reports, but never refuses.
     pub shadow: bool,
@@ -46,6 +58,10 @@ pub enum Algorithm {
     Fixed,
     /// Refills by `max` in each `window`. The bucket holds `burst`, which defaults to `max`.
     Bucket { burst: Option<u64> },
+    /// Admits `max` in each period of a calendar.
+    Calendar,
+    /// Admits `max` pieces of work at once.
+    Concurrent,
 }
 
 /// Which requests a limit is charged for.
@@ -59,10 +75,37 @@ pub enum Counts {
 
 impl Limit {
     /// Whether the limit covers a request.
-    pub fn applies(&self, target: &Target, attributes: &BTreeMap<String, String>) -> bool {
+    pub fn applies(&self, target: &Target, attributes: &Attributes) -> bool {
         self.routes.as_ref().is_none_or(|routes| routes.may_match(target))
             && !self.except.surely_match(target)
-            && self.when.iter().all(|(name, value)| attributes.get(name) == Some(value))
+            && self.is_for(attributes)
+    }
+
+    /// Whether the attributes are those that `when` asks for.
+    pub fn is_for(&self, attributes: &Attributes) -> bool {
+        self.when.iter().all(|(name, value)| attributes.get(name) == Some(value))
+    }
+
+    /// The maximum of the caller's plan. A missing or unknown plan gets `max`.
+    pub fn max_for(&self, attributes: &Attributes) -> u64 {
+        self.plans.as_ref().and_then(|plans| plans.max_for(attributes)).unwrap_or(self.max)
+    }
+
+    /// The request's attributes, with its path's parameters in place of any of the same name. There
+    /// is one map for each way in which a server may read the path.
+    pub fn with_parameters<'a>(
+        &self,
+        target: &Target,
+        attributes: &'a Attributes,
+    ) -> impl Iterator<Item = Cow<'a, Attributes>> {
+        let routes = self.routes.as_ref().filter(|_| !self.parameters.is_empty());
+        let readings = routes.map(|routes| routes.parameters(target)).unwrap_or_default();
+        let unchanged = readings.is_empty().then_some(Cow::Borrowed(attributes));
+        let merged = readings.into_iter().map(|mut found| {
+            found.retain(|name, _| self.parameters.contains(name));
+            Cow::Owned(attributes.clone().into_iter().chain(found).collect())
+        });
+        merged.chain(unchanged)
     }
 
     /// A bucket's `burst`, like `max`, can change without losing the counts.
@@ -75,9 +118,14 @@ impl Limit {
         let name = setting.name()?;
         let table = setting.table(&[
             "max",
+            "max_for",
             "window",
+            "period",
+            "time_zone",
+            "billing_day",
             "algorithm",
             "burst",
+            "cost",
             "per",
             "routes",
             "except",
@@ -91,12 +139,24 @@ impl Limit {
             "type",
         ])?;
         let message = "Too many requests; wait for the time in Retry-After, then try again.";
+        let max = table.required("max")?.integer(0..=MAX_COUNT)?;
+        let algorithm = Algorithm::read(&table)?;
+        let calendar = Calendar::read(&table)?;
+        let window = match &calendar {
+            Some(calendar) => calendar.period.longest(),
+            None if algorithm == Algorithm::Concurrent => Duration::ZERO,
+            None => table.required("window")?.whole_seconds(WINDOW_RANGE)?,
+        };
         let mut this = Self {
             name,
-            max: table.required("max")?.integer(0..=MAX_COUNT)?,
-            window: table.required("window")?.whole_seconds(WINDOW_RANGE)?,
-            algorithm: Algorithm::read(&table)?,
+            max,
+            plans: table.optional("max_for", Plans::read)?,
+            window,
+            algorithm,
+            calendar,
+            cost: table.optional("cost", Setting::value_as_name)?,
             per: vec![SCOPE.to_owned()],
+            parameters: Vec::new(),
             counts: Counts::Accepted,
             shadow: false,
             retry_after: table
@@ -108,10 +168,19 @@ impl Limit {
         };
         table.set("per", &mut this.per, |value| read_per(value, Some(SCOPE)))?;
         table.set("counts", &mut this.counts, |value| {
-            value.choice(&[("accepted", Counts::Accepted), ("all", Counts::All)])
+            match value.choice(&[("accepted", Counts::Accepted), ("all", Counts::All)])? {
+                Counts::All if algorithm == Algorithm::Concurrent => {
+                    Err(value.mistake(r#"cannot be "all", as only work can be in progress"#))
+                }
+                counts => Ok(counts),
+            }
         })?;
         table.set("shadow", &mut this.shadow, Setting::boolean)?;
         table.set("except", &mut this.except, |value| Routes::read(value, paths))?;
+        let is_parameter = |name: &&String| {
+            *name != SCOPE && this.routes.as_ref().is_some_and(|routes| routes.have_parameter(name))
+        };
+        this.parameters = this.per.iter().filter(is_parameter).cloned().collect();
         Ok(this)
     }
 }
@@ -123,13 +192,29 @@ impl Algorithm {
             ("sliding", Self::Sliding),
             ("fixed", Self::Fixed),
             ("bucket", Self::Bucket { burst }),
+            ("concurrent", Self::Concurrent),
         ];
         let chosen = limit.optional("algorithm", |value| value.choice(&choices))?;
-        match (chosen.unwrap_or(Self::Sliding), limit.get("burst")) {
-            (Self::Sliding | Self::Fixed, Some(burst)) => {
-                Err(burst.key_mistake(r#"`burst` needs algorithm = "bucket""#))
+        if !matches!(chosen, Some(Self::Bucket { .. })) {
+            limit.forbid("burst", r#"needs algorithm = "bucket""#)?;
+        }
+        match (chosen, limit.get("period")) {
+            (Some(Self::Concurrent), _) => {
+                let why =
+                    r#"does not go with algorithm = "concurrent", which counts work in progress"#;
+                for key in ["window", "period", "cost"] {
+                    limit.forbid(key, why)?;
+                }
+                Ok(Self::Concurrent)
             }
-            (algorithm, _) => Ok(algorithm),
+            (None | Some(Self::Fixed), Some(_)) => {
+                limit.forbid("window", "does not go with `period`; choose one of the two")?;
+                Ok(Self::Calendar)
+            }
+            (Some(_), Some(period)) => {
+                Err(period.key_mistake("`period` follows the calendar, so it takes no `algorithm`"))
+            }
+            (chosen, None) => Ok(chosen.unwrap_or(Self::Sliding)),
         }
     }
 }

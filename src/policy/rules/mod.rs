@@ -1,13 +1,16 @@
 //! The three kinds of rule: limits, quotas and ceilings.
 
+mod calendar;
 mod ceiling;
 mod limit;
 mod parts;
+mod plans;
 mod quota;
 
 use std::collections::BTreeMap;
 
 pub use self::{
+    calendar::{Calendar, Period},
     ceiling::Ceiling,
     limit::{Algorithm, Counts, Limit},
     parts::{MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES, MAX_COUNT, SCOPE},

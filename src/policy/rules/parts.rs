@@ -48,15 +48,21 @@ pub(super) fn read_per(
 pub(super) fn read_when(rule: &Table) -> Result<BTreeMap<String, String>, Mistake> {
     let mut when = BTreeMap::new();
     for entry in rule.entries("when")? {
-        check_attribute_name(entry.key)
-            .map_err(|why| entry.key_mistake(format!("`when` {why}")))?;
+        let name = read_attribute_key(entry, "when")?;
         let value = entry.string()?;
         if value.len() > MAX_ATTRIBUTE_BYTES {
             return Err(entry.mistake(format!("must be at most {MAX_ATTRIBUTE_BYTES} bytes")));
         }
-        when.insert(entry.key.to_owned(), value.to_owned());
+        when.insert(name, value.to_owned());
     }
     Ok(when)
+}
+
+/// Reads the key of an entry in the table `parent` as an attribute's name.
+pub(super) fn read_attribute_key(entry: Setting, parent: &str) -> Result<String, Mistake> {
+    check_attribute_name(entry.key)
+        .map_err(|why| entry.key_mistake(format!("`{parent}` {why}")))?;
+    Ok(entry.key.to_owned())
 }
 
 pub(super) fn read_attribute_name(setting: Setting) -> Result<String, Mistake> {

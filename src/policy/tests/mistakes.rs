@@ -159,9 +159,35 @@ fn bad_limits_are_rejected() {
         ("counts = ▸'some'", "one of"),
         ("retry_after = ▸'1500ms'", "whole number of seconds"),
         ("status = ▸600", "from 400 to 599"),
+        ("max_for = ▸{ pro = 100 }", "as in { plan = { pro = 100 } }"),
+        ("max_for = ▸{ plan.pro = 2, tier.gold = 3 }", "must name one attribute"),
+        ("max_for.plan.pro = ▸'100'", "a whole number"),
+        ("max_for.▸scope.acme = 2", "only a limit's `per`"),
+        ("cost = ▸5", r#"a name in quotes, such as "tokens""#),
+        ("cost = ▸'input tokens'", "ASCII letters"),
+        ("▸time_zone = 'UTC'", "needs a `period`"),
     ] {
         let limit = format!("limit.l = {{ max = 1, window = '1s', {setting} }}");
         assert_settings_rejected(&[(&limit, cause)]);
+    }
+}
+
+#[test]
+fn bad_periods_and_concurrency_are_rejected() {
+    for (settings, cause) in [
+        ("period = ▸'hour'", r#"one of "day", "week", "month", "year""#),
+        ("period = 'day', ▸window = '1d'", "does not go with `period`"),
+        ("▸period = 'day', algorithm = 'bucket'", "takes no `algorithm`"),
+        ("period = 'day', time_zone = ▸'Tokyo'", r#"such as "Asia/Tokyo", not "Tokyo""#),
+        ("period = 'day', time_zone = ▸'Etc/Unknown'", "IANA name"),
+        ("period = 'week', ▸billing_day = 'day'", r#"needs period = "month""#),
+        ("period = 'month', billing_day = ▸15", "the name of the attribute"),
+        ("algorithm = 'concurrent', ▸window = '1m'", "counts work in progress"),
+        ("algorithm = 'concurrent', ▸period = 'day'", "counts work in progress"),
+        ("algorithm = 'concurrent', ▸cost = 'tokens'", "counts work in progress"),
+        ("algorithm = 'concurrent', counts = ▸'all'", "only work can be in progress"),
+    ] {
+        assert_settings_rejected(&[(&format!("limit.l = {{ max = 1, {settings} }}"), cause)]);
     }
 }
 

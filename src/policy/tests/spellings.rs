@@ -81,3 +81,31 @@ fn a_whole_number_has_one_spelling_for_keys() {
     let expected = ["/a/7/b", "/a/7", "/a/0", "/a/70", "/a/07x", "/a/+"];
     assert_eq!(paths.map(crate::policy::spelling::canonical), expected);
 }
+
+#[test]
+fn a_parameter_has_one_value_for_each_shop_that_a_server_may_take_it_for() {
+    let shops = |settings: &str, route: &str, path: &str| {
+        let rule = format!("max = 1, window = '1s', per = ['shopId'], routes = ['POST {route}']");
+        let namespace = namespace(&format!("{settings}\nlimit.l = {{ {rule} }}"));
+        let (target, none) = (namespace.paths.target("POST", path), attributes(&[]));
+        let found = namespace.limits[0].with_parameters(&target, &none);
+        let mut shops: Vec<_> = found.map(|it| namespace.paths.parameter(&it["shopId"])).collect();
+        shops.sort();
+        shops.dedup();
+        shops.join(" ")
+    };
+    for (route, path, expected) in [
+        ("/{region}/{shopId}/orders", "/eu/007/orders.rss", "7"),
+        ("/shops/{shopId}", "/shops/a.com", "a.com"),
+        ("/shops/{shopId}", "/shops/A.json", "a"),
+        ("/shops/{shopId}", "/shops/a%23b", "a#b"),
+        ("/shops/s-{shopId}:close", "/shops/S-caf%C3%89:close", "café"),
+        ("/files/{*shopId}", "/files/a//B/", "a/b"),
+        ("/shops/{shopId}/orders", "/shops/a%2Fb/orders", "a/b"),
+        ("/s/{shopId}/o", "/s/a/o/x%2f..%2f..%2f..%2fz%2fo%2fy/..", "a z"),
+    ] {
+        assert_eq!(shops("", route, path), expected, "{path}");
+    }
+    assert_eq!(shops("aliases = { '/old' = '/shops' }", "/shops/{shopId}", "/old/a"), "a");
+    assert_eq!(shops("paths = 'exact'", "/shops/{shopId}", "/shops/%41b"), "Ab");
+}

@@ -28,6 +28,22 @@ impl Replica {
         usage_of(&reply.usage, limit).clone()
     }
 
+    pub async fn get_usage(&self, scope: &str, attributes: &[(&str, &str)]) -> Vec<Usage> {
+        let (scope, attributes) = (scope.into(), pairs(attributes));
+        let call = GetUsageRequest { scope, attributes, ..Default::default() };
+        patiently(|| async { self.ledger().get_usage(call.clone()).await }).await.unwrap().usage
+    }
+
+    /// How much of a limit the subject of [`admit`] has used.
+    pub async fn used(&self, limit: &str) -> u64 {
+        usage_of(&self.get_usage("acme", &[]).await, limit).used
+    }
+
+    pub async fn settle(&self, ticket: &str, cost: u64) -> Result<SettleResponse, Status> {
+        let call = SettleRequest { ticket: ticket.into(), costs: tokens(cost) };
+        patiently(|| async { self.ledger().settle(call.clone()).await }).await
+    }
+
     pub async fn try_update(
         &self,
         call: UpdateClaimsRequest,

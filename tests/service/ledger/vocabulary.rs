@@ -82,6 +82,11 @@ pub fn usage_of<'a>(usage: &'a [Usage], rule: &str) -> &'a Usage {
     found
 }
 
+/// The `costs` of a call.
+pub fn tokens(amount: u64) -> BTreeMap<String, u64> {
+    [("tokens".into(), amount)].into()
+}
+
 pub fn count(outcomes: &[Outcome], wanted: Outcome) -> usize {
     outcomes.iter().filter(|&&outcome| outcome == wanted).count()
 }

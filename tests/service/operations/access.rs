@@ -95,6 +95,8 @@ async fn tokens_and_record_ids_are_useless_to_a_client_of_another_namespace() {
     let resolve = ResolveRequest { record_id: record_id.clone(), attempt: 1, verdict };
     let change = SetOverrideRequest { r#override: Some(Override::default()), ..Default::default() };
     let (mut ledger, mut admin) = (cluster.ledger(), cluster.admin());
+    let admitted = patiently(|| async { cluster.ledger().admit(shop.sends(admit())).await }).await;
+    let ticket = admitted.unwrap().ticket;
     let refusals = [
         ledger.reserve(other.sends(request("key"))).await.err(),
         ledger.reserve(other.sends(request("key").namespace("unknown"))).await.err(),
@@ -104,6 +106,14 @@ async fn tokens_and_record_ids_are_useless_to_a_client_of_another_namespace() {
         ledger.get(get(get_request::Record::Key(request("key").key.unwrap()))).await.err(),
         ledger.get(get(get_request::Record::RecordId(record_id.clone()))).await.err(),
         ledger.admit(other.sends(admit())).await.err(),
+        ledger
+            .settle(other.sends(SettleRequest { ticket: ticket.clone(), ..<_>::default() }))
+            .await
+            .err(),
+        ledger.extend(other.sends(ExtendRequest { ticket, ..Default::default() })).await.err(),
+        ledger.get_usage(other.sends(GetUsageRequest::default())).await.err(),
+        admin.reset_usage(other.sends(ResetUsageRequest::default())).await.err(),
+        admin.reset_usage(shop.sends(ResetUsageRequest::default())).await.err(),
         ledger.update_claims(other.sends(UpdateClaimsRequest::default())).await.err(),
         admin.list_records(other.sends(ListRecordsRequest::default())).await.err(),
         admin.resolve(other.sends(resolve)).await.err(),

@@ -16,6 +16,17 @@ async fn a_clean_run_exits_with_0() {
 }
 
 #[tokio::test]
+async fn settle_replaces_every_estimate() {
+    let policy =
+        format!("{PLAIN}\nlimit.tokens = {{ max = 1000000, window = '1h', cost = 'tokens' }}");
+    let semel = Cluster::start(Store::Embedded, 1, &policy).await;
+    let load =
+        bench(&semel).flag("--operations", "40").flag("--clients", "2").flag("--scopes", "1");
+    Run::of(load.flag("--admits", "0.5").arg("--settle")).await.text();
+    assert_eq!(semel.get_usage("bench-0", &[]).await[0].used, 40 * 700);
+}
+
+#[tokio::test]
 async fn failed_operations_are_reported_and_exit_with_1() {
     let policy = "[namespace.default.limit.calls]\nmax = 1000\nwindow = '1h'\nper = ['user']";
     let semel = Cluster::start(Store::Embedded, 1, policy).await;

@@ -110,7 +110,8 @@ async fn usage_charges_nothing_and_an_override_raises_a_limit() {
     let table = run(usage).await.text();
     let row: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().take(5).collect();
     assert_eq!(row, ["writes", "1", "2", "1", "1h"]);
-    assert_eq!(run("usage --scope acme").await.text(), "No limit applies to POST /.\n");
+    assert_eq!(run("usage --scope acme --path /").await.text(), "No limit applies to POST /.\n");
+    assert_eq!(run("usage --scope acme -a plan=free --json").await.json()["usage"][0]["used"], 1);
     cluster.acquire(&call("second")).await;
     assert_eq!(run(&format!("{usage} --json")).await.json()["usage"][0]["remaining"], 0);
 
@@ -120,6 +121,17 @@ async fn usage_charges_nothing_and_an_override_raises_a_limit() {
     eventually("room", async || cluster.outcome(&third).await == Outcome::Acquired).await;
     let listed = run("override --json").await.json();
     assert_eq!(listed["overrides"][0]["max"], 3);
+
+    run("override writes -s scope=acme --max 3 --expires 2999-01-01T00:00:00Z").await.text();
+    assert!(run("override").await.text().ends_with("2999-01-01T00:00:00Z\n"));
+    run("override writes -s scope=acme --max 3 --expires soon").await.fails(2, "such as 7d");
+
+    assert_eq!(run("reset-usage writes -s scope=acme --json").await.json()["cleared"]["used"], 3);
+    run("reset-usage writes").await.fails(2, "scope");
+    let audited = |line: &serde_json::Value| line["message"] == "ResetUsage";
+    let audit: Vec<_> = super::fixtures::log(&cluster).into_iter().filter(audited).collect();
+    assert_eq!((audit.len(), &audit[0]["rule"]), (1, &json!("writes")));
+    assert!(!audit[0].to_string().contains("acme"));
 
     run("override writes -s scope=acme").await.fails(2, "--max");
     run("override writes -s scope=acme --remove").await.text();

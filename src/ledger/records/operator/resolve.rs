@@ -1,6 +1,6 @@
-//! Resolve, which settles an abandoned record.
+//! Resolve, which ends the doubt about an abandoned record.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 
@@ -8,6 +8,7 @@ use crate::{
     ledger::{
         Decision, Draft, Error, Namespaces, Nonce, RecordId, Stop,
         format::stored::{self, Stage},
+        limits::without_estimates,
         records::{record::Record, response},
         request::Endpoint,
     },
@@ -110,8 +111,11 @@ impl Decision for Resolve {
                 Verdict::NoEffect => record.free(draft)?,
                 Verdict::TakeOver => {
                     self.check_no_holder(draft, &record)?;
+                    let charges = without_estimates(mem::take(&mut record.stored.charges));
                     record.begin_attempt(draft, &self.nonce, Bytes::new());
                     record.hold(draft, hold)?;
+                    record.stored.charges = charges;
+                    record.save(draft, None);
                 }
             }
         }

@@ -8,7 +8,7 @@ use crate::{
     ledger::{
         Error, Namespaces, Nonce,
         format::keys::{Family, hash},
-        limits::Limits,
+        limits::{Asked, Limits, NewTicket},
         quotas::Claims,
         records::identity,
         refusal::Refusal,
@@ -32,7 +32,7 @@ pub struct Reserve {
 }
 
 pub enum Kind {
-    Exempt,
+    Exempt(NewTicket),
     /// The key or the body breaks the policy. If only the body does, the call may be the resend of
     /// one that acquired before the policy changed, so its key is still looked up.
     Invalid(Wording, Option<Box<Keyed>>),
@@ -77,7 +77,9 @@ impl Reserve {
 
         let (endpoint, query) = Endpoint::of(namespace, &key.method, &key.path);
         let target = endpoint.target(namespace);
-        let limits = Limits::matching(namespace, &target, &key.scope, attributes, request.cost)?;
+        let asked =
+            Asked { scope: &key.scope, attributes, cost: request.cost, costs: &request.costs };
+        let limits = Limits::matching(namespace, &target, &asked)?;
         let ceilings = matching_ceilings(namespace, &target, attributes)?;
         check::at_most(
             "key.path",
@@ -92,7 +94,7 @@ impl Reserve {
         let is_exempt = namespace.exempt.surely_match(&target)
             || (key.value.is_empty() && !namespace.key.required);
         let kind = if is_exempt {
-            Kind::Exempt
+            Kind::Exempt(NewTicket::new(namespace_id, namespace, nonce, hold))
         } else if let Some(wording) = fault_in_key(namespace, &key.value) {
             Kind::Invalid(wording.clone(), None)
         } else {
@@ -133,7 +135,7 @@ impl Reserve {
     pub fn keyed(&self) -> Option<&Keyed> {
         match &self.kind {
             Kind::Keyed(keyed) | Kind::Invalid(_, Some(keyed)) => Some(keyed),
-            Kind::Exempt | Kind::Invalid(_, None) => None,
+            Kind::Exempt(_) | Kind::Invalid(_, None) => None,
         }
     }
 

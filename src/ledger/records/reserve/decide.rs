@@ -54,7 +54,7 @@ impl Decision for Try {
 
         // Rows 4 to 9.
         let course = match &reserve.kind {
-            Kind::Exempt => self.under_ceilings(Course::Exempt),
+            Kind::Exempt(ticket) => self.under_ceilings(Course::Exempt(ticket)),
             Kind::Invalid(wording, _) => Course::Refuse(Outcome::Invalid, Refusal::new(wording)),
             Kind::Keyed(keyed) => self.meet(draft, keyed, family, &mut reserved)?,
         };
@@ -64,9 +64,9 @@ impl Decision for Try {
         {
             return Err(Error::StoreUnavailable.into());
         }
-        let mut reach = match course {
+        let reach = match course {
             Course::Refuse(..) | Course::Replay => Reach::Request,
-            Course::Exempt | Course::Create(..) | Course::TakeOver(..) => Reach::Work,
+            Course::Exempt(_) | Course::Create(..) | Course::TakeOver(..) => Reach::Work,
         };
 
         // Rows 3 and 10.
@@ -82,10 +82,15 @@ impl Decision for Try {
             }
             Course::Refuse(outcome, refusal) => (outcome, Some(refusal)),
             Course::Replay => (Outcome::Replayed, None),
-            Course::Exempt => (Outcome::Exempt, None),
+            Course::Exempt(ticket) => {
+                (reserved.answer.ticket, reserved.answer.hold) =
+                    ticket.issue(draft, &mut meters)?;
+                (Outcome::Exempt, None)
+            }
             Course::TakeOver(keyed, mut record, twins) => {
                 twins.into_iter().for_each(|twin| twin.fence_out(draft));
-                reserved.answer.reservation = Some(self.acquire(draft, keyed, &mut record)?);
+                reserved.answer.reservation =
+                    Some(self.acquire(draft, keyed, &mut record, &mut meters)?);
                 (Outcome::Acquired, None)
             }
             Course::Create(keyed, tombstone) => {
@@ -96,21 +101,21 @@ impl Decision for Try {
                     Ok(claims) => {
                         let mut record = self.new_record(draft, keyed, claims)?;
                         reserved.answer.reservation =
-                            Some(self.acquire(draft, keyed, &mut record)?);
+                            Some(self.acquire(draft, keyed, &mut record, &mut meters)?);
                         tombstone.into_iter().for_each(|key| draft.delete(key));
                         (Outcome::Acquired, None)
                     }
-                    Err(quota) => {
-                        reach = Reach::Request;
-                        (
-                            Outcome::QuotaExceeded,
-                            Some(Refusal::by_rule(&quota.name, &quota.wording)),
-                        )
-                    }
+                    Err(quota) => (
+                        Outcome::QuotaExceeded,
+                        Some(Refusal::by_rule(&quota.name, &quota.wording)),
+                    ),
                 }
             }
         };
-        meters.charge(draft, reach)?;
+        // Work was charged as it began.
+        if !matches!(outcome, Outcome::Acquired | Outcome::Exempt) {
+            meters.charge(draft, Reach::Request, None)?;
+        }
         match refusal {
             Some(refusal) if outcome == Outcome::QuotaExceeded => {
                 self.refuse_work(draft, reserved, outcome, refusal, meters)
@@ -149,7 +154,15 @@ impl Try {
         let Some(own) = own else { return Ok(None) };
         let mut record = family.swap_remove(own).pinned(draft);
         if !record.is_of_attempt(&keyed.nonce) {
-            record.hold(draft, keyed.hold)?;
+            match record.hold(draft, keyed.hold) {
+                // The attempt has lapsed and other work has its place, so it counts as abandoned.
+                Err(Stop::Failed(Error::ReservationLost)) => {
+                    family.push(record);
+                    return Ok(None);
+                }
+                result => result?,
+            }
+            record.save(draft, None);
         }
         Ok(Some(self.reservation(keyed, &record)))
     }
@@ -190,9 +203,12 @@ impl Try {
         draft: &mut Draft,
         keyed: &Keyed,
         record: &mut Record,
+        meters: &mut Meters,
     ) -> Result<proto::Reservation, Stop> {
         record.begin_attempt(draft, &keyed.nonce, keyed.attempt_id.clone());
         record.hold(draft, keyed.hold)?;
+        record.stored.charges = meters.charge(draft, Reach::Work, Some(&record.stored.holds))?;
+        record.save(draft, None);
         Ok(self.reservation(keyed, record))
     }
 

@@ -14,6 +14,7 @@ use crate::{
     ledger::{
         Draft, Stop,
         format::stored::Stage,
+        limits::NewTicket,
         records::record::{MAX_ENDPOINTS, Record},
         refusal::Refusal,
     },
@@ -25,7 +26,7 @@ use crate::{
 pub(super) enum Course<'a> {
     Refuse(Outcome, Refusal<'a>),
     Replay,
-    Exempt,
+    Exempt(&'a NewTicket),
     /// Makes a record. If the key has no room for another, this tombstone is deleted.
     Create(&'a Keyed, Option<Bytes>),
     /// Becomes the next attempt of the record. The list has the other abandoned records of the

@@ -17,6 +17,7 @@ use crate::{
 
 on_every_store!(
     a_served_ledger_moves_whole,
+    open_tickets_and_places_move,
     an_export_under_load_is_one_instant,
     a_bad_file_or_a_store_in_use_is_refused_untouched,
     an_import_from_a_cut_pipe_is_not_served_until_it_is_run_again,
@@ -57,6 +58,29 @@ async fn a_served_ledger_moves_whole(store: Store) {
     contents::check(&new, "sealed", &tokens).await;
     let resumed = new.acquire(&lapsed.wait_seconds(10)).await;
     assert!(resumed.attempt == 2 && resumed.fence > fence, "{resumed:?}");
+}
+
+async fn open_tickets_and_places_move(store: Store) {
+    let policy = format!(
+        "{PLAIN}
+        limit.tokens = {{ max = 1000, window = '1h', cost = 'tokens' }}
+        limit.running = {{ max = 2, algorithm = 'concurrent' }}"
+    );
+    let (old, files) = (Cluster::start(store, 1, &policy).await, Files::new());
+    let call = AdmitRequest { costs: tokens(100), ..admit() };
+    let settled = old.admit(&call).await.ticket;
+    old.settle(&settled, 10).await.unwrap();
+    let (open, held) = (old.admit(&call).await.ticket, old.acquire(&request("held")).await);
+
+    let mut new = Cluster::on(another(store), &policy);
+    export(&old, &files.path("export")).await;
+    import(&new, &files.path("export")).await.text();
+    new.add(new.serve()).await;
+    assert!(!new.admit(&call).await.admitted);
+    new.settle(&settled, 500).await.unwrap();
+    new.settle(&open, 20).await.unwrap();
+    new.commit(&held.token, response("done")).await.unwrap();
+    assert_eq!((new.used("tokens").await, new.used("running").await), (30, 0));
 }
 
 #[tokio::test]

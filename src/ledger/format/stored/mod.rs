@@ -1,10 +1,13 @@
 //! The values in the store, as protobuf. Fields may be added; numbers and meanings never change.
 
+mod limits;
+
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::{Enumeration, Message};
 
+pub use self::limits::*;
 use crate::proto;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -87,6 +90,9 @@ pub struct Record {
     /// What the latest attempt said when it released the key.
     #[prost(string, tag = "26")]
     pub release_reason: String,
+    /// What the latest attempt has to settle.
+    #[prost(message, repeated, tag = "27")]
+    pub charges: Vec<Charge>,
 }
 
 impl Record {
@@ -119,15 +125,6 @@ pub struct Fingerprint {
     /// The same for the query.
     #[prost(bytes = "bytes", tag = "5")]
     pub pruned_query: Bytes,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct HoldLease {
-    #[prost(sfixed64, tag = "1")]
-    pub lease: i64,
-    /// How long it was asked for.
-    #[prost(uint64, tag = "2")]
-    pub millis: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -187,6 +184,9 @@ pub struct Counter {
     pub next_expiry: Option<u64>,
     #[prost(message, optional, tag = "5")]
     pub lapsed: Option<Lapsed>,
+    /// When the override ends.
+    #[prost(uint64, optional, tag = "6")]
+    pub max_expire_time: Option<u64>,
 }
 
 /// The first of a counter's claims, which have expired and are not deleted yet.
@@ -203,42 +203,4 @@ pub struct Lapsed {
     /// How many were counted since the counting last reached a live claim.
     #[prost(uint64, tag = "4")]
     pub run: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
-pub enum Algorithm {
-    Sliding = 0,
-    Fixed = 1,
-    Bucket = 2,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Tally {
-    #[prost(enumeration = "Algorithm", tag = "1")]
-    pub algorithm: i32,
-    #[prost(uint64, tag = "2")]
-    pub window_millis: u64,
-    /// The time at which the other fields were right. It never goes back.
-    #[prost(uint64, tag = "3")]
-    pub time: u64,
-    /// After this long with no charge, nothing is left to count.
-    #[prost(uint64, tag = "4")]
-    pub life_millis: u64,
-    /// For a sliding or fixed window, the charges that still count, with the oldest first.
-    #[prost(message, repeated, tag = "5")]
-    pub slots: Vec<Slot>,
-    /// A bucket lacks this many whole tokens, and `fraction / window_millis` of another token.
-    #[prost(uint64, tag = "6")]
-    pub missing: u64,
-    #[prost(uint64, tag = "7")]
-    pub fraction: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct Slot {
-    /// How much longer it counts.
-    #[prost(uint64, tag = "1")]
-    pub millis_left: u64,
-    #[prost(uint64, tag = "2")]
-    pub count: u64,
 }

@@ -1,0 +1,73 @@
+//! `semel check`, which validates a policy and says how it understood the limits.
+
+use std::path::Path;
+
+use super::{
+    duration, output,
+    reload::{self, File},
+    serve,
+};
+use crate::policy::{Algorithm, Limit, Namespace};
+
+pub fn run(file: &Path) -> anyhow::Result<()> {
+    let text = reload::read_text(file)?;
+    let policy = serve::parse_policy(&[File { name: file.display().to_string(), text }])?;
+    let counts = policy.namespaces().map(|namespace| {
+        let counts = [namespace.limits.len(), namespace.quotas.len(), namespace.ceilings.len()];
+        let [limits, quotas, ceilings] = counts.map(|count| count.to_string());
+        [namespace.name.clone(), limits, quotas, ceilings]
+    });
+    let mut text = format!("{} is valid.\n", file.display());
+    text += &output::titled_table(["NAMESPACE", "LIMITS", "QUOTAS", "CEILINGS"], counts);
+
+    let limits: Vec<_> = (policy.namespaces())
+        .flat_map(|namespace| namespace.limits.iter().map(|limit| limit_row(namespace, limit)))
+        .collect();
+    if !limits.is_empty() {
+        text += "\n";
+        text += &output::titled_table(["LIMIT", "ALLOWS", "PER", "PLANS"], limits.into_iter());
+    }
+    Ok(output::print(text.as_bytes())?)
+}
+
+fn limit_row(namespace: &Namespace, limit: &Limit) -> [String; 4] {
+    let per = limit.per.iter().map(|name| {
+        if limit.parameters.contains(name) {
+            format!("{name} (from the path)")
+        } else {
+            name.clone()
+        }
+    });
+    let plans = limit.plans.iter().flat_map(|plans| {
+        plans.maxima.iter().map(|(plan, max)| format!("{max} for {}={plan}", plans.attribute))
+    });
+    [
+        format!("{}.{}", namespace.name, limit.name),
+        allowance(limit),
+        per.collect::<Vec<_>>().join(", "),
+        plans.collect::<Vec<_>>().join(", "),
+    ]
+}
+
+/// Such as "1000000 tokens a month, Asia/Tokyo".
+fn allowance(limit: &Limit) -> String {
+    let amount = match &limit.cost {
+        Some(cost) => format!("{} {cost}", limit.max),
+        None => limit.max.to_string(),
+    };
+    let window = duration::show(limit.window.as_secs());
+    let span = match (&limit.calendar, limit.algorithm) {
+        (Some(calendar), _) => {
+            let from = calendar.billing_day.as_ref().map(|name| format!(" from {name}"));
+            let (period, zone) = (calendar.period.name(), &calendar.time_zone);
+            format!("a {period}{}, {zone}", from.unwrap_or_default())
+        }
+        (None, Algorithm::Concurrent) => "at once".to_owned(),
+        (None, Algorithm::Sliding) => format!("in any {window}"),
+        (None, Algorithm::Bucket { burst }) => {
+            format!("per {window}, in bursts of {}", burst.unwrap_or(limit.max))
+        }
+        (None, Algorithm::Fixed | Algorithm::Calendar) => format!("in each {window}"),
+    };
+    format!("{amount} {span}{}", if limit.shadow { " (shadow)" } else { "" })
+}
