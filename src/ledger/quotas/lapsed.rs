@@ -4,8 +4,6 @@
 //! notes how far the index by expiry has been counted, and those claims stop counting against the
 //! quota. A replica that drops the note only makes the next call count them again.
 
-use bytes::Bytes;
-
 use crate::{
     ledger::{
         Draft, Millis, Stop,
