@@ -165,6 +165,32 @@ test-go: go-tools $(BINARY)
 	export $(WITH_RACE) SEMEL_BINARY=$(abspath $(or $(SEMEL_BINARY),target/debug/semel)); \
 		for module in tests/go examples/go; do go -C $$module test -count=1 -parallel=8 . || exit; done
 
+.PHONY: java-programs java-driver lint-java test-java
+
+JAVA_BUILT = tests/java/programs/target/built
+JAVA_SOURCES := $(shell find clients/java tests/java proto -name target -prune -o -type f ! -name '*.md' -print)
+
+# This also installs the client in Maven's local repository, where the README's test finds it.
+$(JAVA_BUILT): $(JAVA_SOURCES)
+	@scripts/need javac mvn
+	MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC $$MAVEN_OPTS" \
+		mvn --batch-mode --quiet --file tests/java install
+	touch $@
+
+java-programs: $(JAVA_BUILT)
+
+java-driver: java-programs
+	mkdir -p target/drivers
+	printf '#!/bin/sh\nexec "%s" semel.testing.Driver\n' '$(CURDIR)/scripts/java' >target/drivers/java
+	chmod +x target/drivers/java
+
+lint-java: java-programs
+	scripts/lint-java
+
+test-java: $(BINARY) java-programs
+	scripts/java org.junit.platform.console.ConsoleLauncher execute --disable-banner --fail-if-no-tests \
+		--scan-classpath tests/java/programs/target/test-classes
+
 .PHONY: test-chart test-helm package test-package
 
 test-chart: $(BINARY) python-client
