@@ -8,12 +8,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from events import consume, reserve_request
 
-import semel
 from postgres import Postgres
 from processes import PATIENCE
-from semel.v1 import ledger_pb2 as pb
 
 FOLDER = Path(__file__).parent
 
@@ -21,12 +18,6 @@ FOLDER = Path(__file__).parent
 @pytest.fixture(scope="module")
 def url(shared, etcd):
     return shared.replica(etcd, policy=FOLDER.parent / "policies/quickstart.toml").url
-
-
-@pytest.fixture
-def client(url):
-    with semel.Client(url) as client:
-        yield client
 
 
 @pytest.fixture
@@ -78,23 +69,15 @@ def test_consumers_that_get_the_same_events_ship_each_once(recipe, tmp_path):
         return recipe("events.py", inbox)
 
     with ThreadPoolExecutor() as pool:
-        shipped = [line for lines in pool.map(drain, inboxes) for line in lines]
+        printed = [line for lines in pool.map(drain, inboxes) for line in lines]
+    shipped = [line for line in printed if not line.startswith("left")]
     assert sorted(shipped) == sorted(f"shipped {event!r}" for event in events)
     # What another consumer held is still there, and is now known to be done.
     assert [(drain(inbox), list(inbox.iterdir())) for inbox in inboxes] == [([], [])] * 3
 
 
-def test_only_handled_events_are_acknowledged(client):
-    client.once(reserve_request("not-kept"), lambda _: pb.Response(body_omitted=True))
-    client.batch(pb.BatchRequest(items=[{"reserve": reserve_request("held")}]))
-    events = ["new", "new", "not-kept", "held", "broke", "put-off", "in\nvalid"]
-    failures, handled = {"broke": TimeoutError, "put-off": semel.NoEffect}, []
-
-    def handle(event):
-        handled.append(event)
-        if event in failures:
-            raise failures.pop(event)
-
-    assert consume(client, events, handle) == {"new", "not-kept"}
-    assert consume(client, events, handle) == {"new", "not-kept", "put-off"}
-    assert handled == ["new", "broke", "put-off", "put-off"]
+def test_an_event_that_differs_from_its_first_delivery_is_set_aside(recipe, tmp_path):
+    for body, printed in ("1", "shipped 'a'"), ("2", "set 'a' aside: idempotency_conflict"):
+        (tmp_path / "a.event").write_text(body)
+        assert recipe("events.py", tmp_path) == [printed]
+    assert [file.name for file in tmp_path.iterdir()] == ["a.dead"]
