@@ -67,13 +67,14 @@ class Player(ExitStack):
         answer = write_script(script, step.get("handler", {}))
         metadata = lines({**self.metadata(step), "x-script": script.name})
         request, caller = step.get("request", {}), step.get("caller")
-        seconds = 2 if caller == "gives up" else PATIENCE
+        seconds = 2 if caller in ("gives up", "gives up unserved") else PATIENCE
         result, cancel = site.caller.start(site.address, method(step), request, metadata, seconds)
         if not caller:
             return self.check(step, script, result, answer)
 
-        eventually(lambda: runs_of(script))
-        self.last_answer = answer
+        if caller != "gives up unserved":
+            eventually(lambda: runs_of(script))
+            self.last_answer = answer
         if caller == "goes on":
             return self.unread.append((step, script, result, answer))
         if caller == "cancels":

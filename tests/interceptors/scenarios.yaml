@@ -187,6 +187,14 @@
     - {after: the handler ends, gets: replay}
   runs: [1]
 
+- name: A caller that leaves before its handler starts leaves the key free
+  options: {namespace: waiting}
+  steps:
+    - {handler: {waits: true, code: PERMISSION_DENIED}, caller: goes on, gets: PERMISSION_DENIED}
+    - {caller: gives up unserved}
+    - {after: the handler ends, gets: OK}
+  runs: [1, 1]
+
 # ---- The stored form ------------------------------------------------------------------------
 
 - name: A reply that is too large to keep passes whole, and completes its key
