@@ -14,7 +14,7 @@ FOLDER = Path(__file__).parents[1]
 
 def run_example(number, ledger):
     programs = re.findall(r"```python\n(.*?)```", (FOLDER / "README.md").read_text(), re.DOTALL)
-    names = {}
+    names = {"__name__": "readme"}
     exec(programs[number].replace("http://127.0.0.1:50051", ledger.url), names)
     return names
 
@@ -39,3 +39,11 @@ def test_the_readme_runs_work_once(ledger, capsys):
     paying, *answers = capsys.readouterr().out.splitlines()
     assert paying.startswith("paying")
     assert answers == ["OUTCOME_ACQUIRED 201 b'paid'", "OUTCOME_REPLAYED 201 b'paid'"]
+
+
+def test_the_readme_protects_a_wsgi_application(ledger):
+    http = run_example(2, ledger)["app"].test_client()
+    headers = {"X-Api-Key": "readme-wsgi", "Idempotency-Key": "key"}
+    first, again = (http.post("/payouts", headers=headers) for _ in "12")
+    assert (first.status_code, again.headers["idempotent-replayed"]) == (201, "true")
+    assert first.json == again.json
