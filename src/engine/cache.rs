@@ -51,7 +51,7 @@ impl Cache {
 
     fn insert(&mut self, entry: Entry) {
         self.remove(&entry.key);
-        // Of the keys on a lease, only counters and tickets are written again, so no others are cached.
+        // Of the keys on a lease, only counters and tickets are written again.
         if entry.lease.is_some() && !keys::is_counter(&entry.key) && !keys::is_ticket(&entry.key) {
             return;
         }

@@ -114,7 +114,8 @@ pub struct Override {
     #[arg(long, group = "change")]
     max: Option<u64>,
     /// When the override ends: a time such as 2026-03-02T03:00:00Z, or a length such as 7d
-    #[arg(long, value_name = "TIME", value_parser = expiry, requires = "max", conflicts_with = "remove")]
+    #[arg(long, value_name = "TIME", value_parser = expiry)]
+    #[arg(requires = "max", conflicts_with = "remove")]
     expires: Option<Timestamp>,
     /// Go back to the policy's maximum
     #[arg(long, group = "change")]
