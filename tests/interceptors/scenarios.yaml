@@ -126,6 +126,33 @@
     - {gets: INVALID_ARGUMENT BAD_REQUEST}
   runs: []
 
+- name: The true cost replaces the estimate, however the handler ends
+  options: &metered {namespace: metered, costs: {tokens: "metadata:x-tokens,field:limit"}}
+  steps:
+    - {request: {limit: 90}, handler: {costs: {tokens: 10}}, gets: OK}
+    - {request: {limit: 90}, metadata: *no-key, handler: {costs: {tokens: 10}}, gets: OK}
+    - {request: {limit: 80}, metadata: {idempotency-key: b}, handler: {costs: {tokens: 10}, code: INTERNAL}, gets: INTERNAL}
+    - {request: {limit: 71}, metadata: *no-key, gets: RESOURCE_EXHAUSTED RATE_LIMITED, rule: tokens}
+    - {request: {limit: 70}, metadata: *no-key, gets: OK}
+    - {metadata: *no-key, gets: RESOURCE_EXHAUSTED RATE_LIMITED}
+  runs: [1, 0, 1, 0]
+
+- name: An estimate that is no count is refused
+  options: *metered
+  each: ["-1", "+1", "1.5", "18446744073709551616"]
+  steps:
+    - {metadata: {x-tokens: $it}, gets: INVALID_ARGUMENT BAD_REQUEST}
+  runs: []
+
+- name: Work without a key has a place until it ends
+  options: {namespace: one-place}
+  steps:
+    - {metadata: *no-key, handler: {waits: true}, caller: goes on, gets: OK}
+    - {metadata: *no-key, gets: RESOURCE_EXHAUSTED RATE_LIMITED, rule: running}
+    - {after: the handler ends, metadata: *no-key, handler: {code: INTERNAL}, gets: INTERNAL}
+    - {metadata: *no-key, gets: OK}
+  runs: [0, 0, 0]
+
 # ---- How an attempt ends --------------------------------------------------------------------
 
 - name: A final status is replayed with its details
