@@ -13,7 +13,7 @@ import redis
 from celery import Celery
 
 from processes import eventually, free_addresses, killing
-from semel.celery import DeadLetter
+from semel.celery import DeadLetter, OnceTask
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +135,14 @@ def test_a_task_whose_whole_worker_is_killed_is_resumed_by_another(broker, ledge
     with working(own_queues, ledger, visibility=0):
         assert message.result() == {"paid": "hangs"}
     assert (message.attempts(), message.dead_letters()) == ([1, 2], [])
+
+
+def test_a_task_without_a_client_is_refused():
+    app = Celery(set_as_current=False)
+
+    @app.task(base=OnceTask, shared=False)
+    def forgetful():
+        pass
+
+    with pytest.raises(TypeError, match="forgetful needs a"):
+        app.finalize()

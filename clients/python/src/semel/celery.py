@@ -17,6 +17,10 @@ __all__ = ["DeadLetter", "OnceTask"]
 # The header of a dead letter that says why it is one.
 REASON_HEADER = "semel_reason"
 
+# A worker holds a delayed message unacknowledged, and brokers take such a message back after half
+# an hour or so. A task that must wait longer, as for a monthly limit, just asks the ledger again.
+MAX_COUNTDOWN = 600
+
 
 class DeadLetter(Exception):
     """The result of a task that was moved to the dead-letter queue. The text is the reason."""
@@ -42,6 +46,12 @@ class OnceTask(Task):  # type: ignore[misc]
     acks_late = True
     reject_on_worker_lost = True
     acks_on_timeout = False
+
+    @classmethod
+    def on_bound(cls, app: object) -> None:
+        """A task without a client would otherwise turn each of its messages into a dead letter."""
+        if not isinstance(getattr(cls, "ledger", None), Client):
+            raise TypeError(f"the task {cls.name} needs a semel.Client as its `ledger`")
 
     def reserve(self, *args: Any, **kwargs: Any) -> pb.ReserveRequest:
         """The Reserve for these arguments. Extend it to choose a key, a scope or attributes."""
@@ -83,7 +93,7 @@ class OnceTask(Task):  # type: ignore[misc]
         if verdict.reason == "failed":
             log.warning("task %s has failed", self.request.id, exc_info=verdict.error)
         try:
-            raise self.retry(exc=verdict.error, countdown=verdict.delay)
+            raise self.retry(exc=verdict.error, countdown=min(verdict.delay, MAX_COUNTDOWN))
         except Reject as error:
             # Celery drops a message whose retry it could not send.
             raise Reject(error.reason, requeue=True) from None
