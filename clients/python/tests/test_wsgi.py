@@ -127,6 +127,22 @@ def test_an_async_client_is_refused(ledger):
         SemelMiddleware(echo, client=semel.AsyncClient(ledger.url), scope="address")
 
 
+UNCLOSED = """
+import gc, sys, flask, semel, semel.wsgi
+
+app = flask.Flask("unclosed")
+app.get("/")(lambda: iter("streamed"))
+with semel.Client(sys.argv[1]) as client:
+    app.wsgi_app = semel.wsgi.SemelMiddleware(app.wsgi_app, client=client, scope="const:unclosed")
+    assert app.test_client().get("/").status_code == 200
+    gc.collect()
+"""
+
+
+def test_a_response_that_is_dropped_unclosed_does_not_keep_the_client_open(ledger):
+    subprocess.run([sys.executable, "-c", UNCLOSED, ledger.url], check=True, timeout=PATIENCE)
+
+
 FORKING = """
 import os, signal, sys, semel
 from semel.v1 import ledger_pb2 as pb

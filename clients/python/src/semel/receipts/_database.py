@@ -1,7 +1,7 @@
 """What the protocol needs of a database library.
 
 The protocol is written once, as coroutines. With a blocking library they never suspend, so
-`finish` runs them without an event loop.
+`_waiting.finish` runs them without an event loop.
 """
 
 import re

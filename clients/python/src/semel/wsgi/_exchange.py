@@ -1,5 +1,6 @@
 """One request, from its Reserve to an answer."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -26,15 +27,18 @@ Handle = Callable[[], pb.Response]
 Around = Callable[[Attempt, Handle, Request], pb.Response]
 
 
-@dataclass
+@dataclass(eq=False)
 class Body:
     """The server calls `close` when it has sent the parts, or has given up on them."""
 
     parts: Iterable[bytes]
-    close: Callable[[], None]
+    on_close: ExitStack
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self.parts)
+        yield from self.parts
+
+    def close(self) -> None:
+        self.on_close.close()
 
 
 @dataclass
@@ -61,7 +65,10 @@ class Exchange:
             # The server would close these parts itself, had it been given them.
             if close := getattr(parts, "close", None):
                 self._on_close.callback(close)
-            return Body(parts, self._on_close.pop_all().close)
+            body = Body(parts, self._on_close.pop_all())
+        # A test client may drop a response unclosed, and closing our client would wait for it.
+        weakref.finalize(body, run.fail)
+        return body
 
     def pass_on(self, added: Headers) -> Iterable[bytes]:
         """Runs the application for a request that the ledger has not counted."""
