@@ -72,6 +72,7 @@ func (b *batch) run(ctx context.Context) (*semelv1.BatchResponse, error) {
 		return nil, err
 	}
 	b.resendFailed(ctx, results, giveUp)
+	b.fetchCrowdedOut(ctx, results)
 	b.withdraw(ctx, func(number int) bool { return b.isInDoubt[number] && results[number].GetReserve() == nil })
 	return &semelv1.BatchResponse{Items: results}, nil
 }
@@ -97,6 +98,20 @@ func (b *batch) resendFailed(ctx context.Context, results []*semelv1.BatchRespon
 		for i, result := range again {
 			results[numbers[i]] = result
 		}
+	}
+}
+
+// fetchCrowdedOut asks again, alone, for each replay that did not fit in the batch's reply.
+func (b *batch) fetchCrowdedOut(ctx context.Context, results []*semelv1.BatchResponse_Item) {
+	for number, result := range results {
+		if result.GetFailure().GetReason() != semelv1.ErrorReason_ERROR_REASON_BATCH_FULL {
+			continue
+		}
+		alone, err := b.send(ctx, b.items[number:number+1], resending{duration: b.client.resendFor, after: isPassing})
+		if err != nil {
+			return
+		}
+		results[number] = alone[0]
 	}
 }
 

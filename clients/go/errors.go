@@ -61,7 +61,8 @@ func isPassing(e *LedgerError) bool {
 	case codes.Unavailable, codes.Unknown, codes.Canceled, codes.Internal, codes.DeadlineExceeded:
 		return true
 	}
-	return false
+	// Without a reason, this code is HTTP/2's request to slow down.
+	return e.Code == codes.ResourceExhausted && e.Reason == ""
 }
 
 // isPassingOrLockedOut also accepts a refused credential, as during a botched rotation.

@@ -28,6 +28,9 @@ const (
 	probeTimeout = 3 * time.Second
 )
 
+// A batch's replays may add up to 4 MiB, which is all that gRPC would accept by default.
+const maxReplyBytes = 8 << 20
+
 // By default gRPC would shun a replica that is back for up to two minutes.
 var reconnecting = grpc.ConnectParams{
 	Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
@@ -67,7 +70,7 @@ func (r *replica) send(ctx context.Context, request, reply proto.Message) error 
 	message := request.ProtoReflect().Descriptor()
 	service := message.ParentFile().Services().Get(0).FullName()
 	method := "/" + string(service) + "/" + strings.TrimSuffix(string(message.Name()), "Request")
-	return r.channel.Invoke(ctx, method, request, reply)
+	return r.channel.Invoke(ctx, method, request, reply, grpc.MaxCallRecvMsgSize(maxReplyBytes))
 }
 
 func (r *replica) dial(ctx context.Context, address string) (net.Conn, error) {

@@ -15,8 +15,6 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-
-	semelv1 "semel.invalid/semel/v1"
 )
 
 const (
@@ -24,10 +22,6 @@ const (
 	answerTimeout = 10 * time.Second
 	firstPause    = 25 * time.Millisecond
 	longestPause  = time.Second
-
-	// A replica takes 2,048 calls at once on a connection. Reserves leave some of those places free,
-	// or duplicates that wait for a key would keep out the very Commit that they are waiting for.
-	maxReservesInFlight = 1792
 )
 
 // replicas sends a call again, from replica to replica, until one answers.
@@ -35,7 +29,7 @@ type replicas struct {
 	all []*replica
 	// Calls stay with the current replica until it fails, so that they do not keep trying a dead one.
 	current  atomic.Int64
-	reserves chan struct{}
+	places   places
 	token    string
 	isClosed atomic.Bool
 }
@@ -53,7 +47,7 @@ func newReplicas(urls, token string, config *tls.Config) (*replicas, error) {
 	if strings.ContainsFunc(token, func(c rune) bool { return c < ' ' || c > '~' }) {
 		return nil, errors.New("semel: the token is not printable ASCII")
 	}
-	r := &replicas{reserves: make(chan struct{}, maxReservesInFlight), token: token}
+	r := &replicas{places: newPlaces(), token: token}
 	for url := range strings.SplitSeq(urls, ",") {
 		replica, err := newReplica(strings.TrimSpace(url), config)
 		if err != nil {
@@ -102,19 +96,14 @@ func (r *replicas) call(ctx context.Context, request, reply proto.Message, how r
 
 func (r *replicas) send(
 	ctx context.Context, to *replica, request, reply proto.Message, wait time.Duration,
-) (time.Time, error) {
-	ctx, cancel := context.WithTimeout(ctx, wait+answerTimeout)
-	defer cancel()
-	if _, isReserve := request.(*semelv1.ReserveRequest); isReserve {
-		select {
-		case r.reserves <- struct{}{}:
-			defer func() { <-r.reserves }()
-		case <-ctx.Done():
-			return time.Time{}, status.Error(codes.DeadlineExceeded, "too many Reserves are in flight")
-		}
-	}
-	sent := time.Now()
-	return sent, to.send(ctx, request, reply)
+) (sent time.Time, err error) {
+	err = r.places.occupy(ctx, request, func(request proto.Message) error {
+		ctx, cancel := context.WithTimeout(ctx, wait+answerTimeout)
+		defer cancel()
+		sent = time.Now()
+		return to.send(ctx, request, reply)
+	})
+	return sent, err
 }
 
 // withMetadata replaces the context's metadata, which is meant for the caller's own services.

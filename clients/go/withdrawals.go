@@ -27,7 +27,7 @@ const (
 type withdrawals struct {
 	replicas  *replicas
 	resendFor time.Duration
-	turns     chan struct{}
+	turns     semaphore
 
 	mutex        sync.Mutex
 	waitingBytes int
@@ -39,7 +39,7 @@ func newWithdrawals(replicas *replicas, resendFor time.Duration) *withdrawals {
 	return &withdrawals{
 		replicas:  replicas,
 		resendFor: resendFor,
-		turns:     make(chan struct{}, maxWithdrawalsAtOnce),
+		turns:     make(semaphore, maxWithdrawalsAtOnce),
 		oneEnded:  make(chan struct{}),
 	}
 }

@@ -37,7 +37,7 @@ const (
 type AdminClient interface {
 	// Lists records, without their responses.
 	ListRecords(ctx context.Context, in *ListRecordsRequest, opts ...grpc.CallOption) (*ListRecordsResponse, error)
-	// Settles an abandoned record.
+	// Ends the doubt about an abandoned record.
 	Resolve(ctx context.Context, in *ResolveRequest, opts ...grpc.CallOption) (*ResolveResponse, error)
 	// Erases a committed record's body and labels. The key stays done.
 	Redact(ctx context.Context, in *RedactRequest, opts ...grpc.CallOption) (*RedactResponse, error)
@@ -151,7 +151,7 @@ func (c *adminClient) ListClaims(ctx context.Context, in *ListClaimsRequest, opt
 type AdminServer interface {
 	// Lists records, without their responses.
 	ListRecords(context.Context, *ListRecordsRequest) (*ListRecordsResponse, error)
-	// Settles an abandoned record.
+	// Ends the doubt about an abandoned record.
 	Resolve(context.Context, *ResolveRequest) (*ResolveResponse, error)
 	// Erases a committed record's body and labels. The key stays done.
 	Redact(context.Context, *RedactRequest) (*RedactResponse, error)

@@ -763,10 +763,11 @@ type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Rule  string                 `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
 	Max   uint64                 `protobuf:"varint,2,opt,name=max,proto3" json:"max,omitempty"`
-	// This can be over `max` if the maximum was lowered.
+	// This can be over `max` if the maximum was lowered, or a true cost passed it.
 	Used      uint64 `protobuf:"varint,3,opt,name=used,proto3" json:"used,omitempty"`
 	Remaining uint64 `protobuf:"varint,4,opt,name=remaining,proto3" json:"remaining,omitempty"`
-	// These two are set only for a rate limit: its window, and the time until more is available.
+	// These two are set only for a limit: its window or the length of its current period, and the
+	// time until more is available or that period ends. A limit on concurrency has no window.
 	Window        *durationpb.Duration `protobuf:"bytes,5,opt,name=window,proto3" json:"window,omitempty"`
 	ResetAfter    *durationpb.Duration `protobuf:"bytes,6,opt,name=reset_after,json=resetAfter,proto3" json:"reset_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1843,7 +1844,7 @@ type ReleaseRequest struct {
 	// and saved no checkpoint, the key is then free for any request. In every other case the
 	// attempt is abandoned, as if it had crashed.
 	NoEffect bool `protobuf:"varint,2,opt,name=no_effect,json=noEffect,proto3" json:"no_effect,omitempty"`
-	// A few words for whoever must settle the record, such as "status 503" or "timeout". The ledger
+	// A few words for whoever must resolve the record, such as "status 503" or "timeout". The ledger
 	// keeps the first 256 bytes, and shows them as the record's `release_reason`.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The true costs, as in Commit.
