@@ -139,6 +139,7 @@ go-tools:
 	GOBIN=$(CURDIR)/.tools/bin go -C tests/go install \
 		google.golang.org/protobuf/cmd/protoc-gen-go google.golang.org/grpc/cmd/protoc-gen-go-grpc
 	buf generate --clean -o examples/go
+	buf generate tests/interceptors/proto --template tests/go/buf.gen.yaml -o tests/go
 
 # Run this after any change in proto/.
 go-stubs: go-tools
@@ -151,7 +152,9 @@ go-programs: go-tools
 
 go-driver: go-programs
 	mkdir -p target/drivers
-	ln -sf ../go/driver target/drivers/go
+	rm -f target/drivers/go
+	printf '#!/bin/sh\nGORACE=halt_on_error=1 exec "%s"\n' "$(CURDIR)/target/go/driver" >target/drivers/go
+	chmod +x target/drivers/go
 
 lint-go: go-tools
 	@diff -rq examples/go/gen/semel/v1 clients/go/v1 || { echo 'Run `make go-stubs`.'; false; }
@@ -227,7 +230,7 @@ test-python: $(BINARY) python-client
 	@scripts/need etcd pg_config redis-server
 	scripts/pytest clients/python/tests examples/recipes
 
-test-http: $(BINARY) python-client node-client
+test-http: $(BINARY) python-client node-client go-programs
 	scripts/test-http
 
 .PHONY: test-clients rust-driver python-driver node-driver
@@ -261,16 +264,16 @@ node-driver: node-client
 
 .PHONY: test-interceptors
 
-test-interceptors: $(BINARY) python-client clients/node/node_modules/.package-lock.json
+test-interceptors: $(BINARY) python-client go-programs clients/node/node_modules/.package-lock.json
 	scripts/pytest tests/interceptors
 
 .PHONY: test-receipts measure-receipts
 
-test-receipts: $(BINARY) python-client node-client
+test-receipts: $(BINARY) python-client node-client go-programs
 	@scripts/need etcd pg_config
 	scripts/test-receipts
 
-measure-receipts: $(if $(SEMEL_BINARY),,release) python-client node-client
+measure-receipts: $(if $(SEMEL_BINARY),,release) python-client node-client go-programs
 	@scripts/need etcd pg_config
 	SEMEL_BINARY=$(or $(SEMEL_BINARY),$(CURDIR)/target/release/semel) \
 		scripts/test-receipts -s -o python_files=measure.py

@@ -15,6 +15,7 @@ APPLICATIONS = {
     "django": [sys.executable, FOLDER / "apps/wsgi.py", "django"],
     "flask": [sys.executable, FOLDER / "apps/wsgi.py", "flask", "--preload"],
     "express": ["node", FOLDER / "apps/express.js"],
+    "net-http": ["env", "GORACE=halt_on_error=1", FOLDER / "../../target/go/httpapp"],
 }
 EDGES = ["gateway", *APPLICATIONS]
 

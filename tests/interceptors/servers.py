@@ -13,6 +13,7 @@ FOLDER = Path(__file__).parent
 SERVERS = {
     "python-threads": [sys.executable, FOLDER / "apps/python.py", "threads"],
     "python-aio": [sys.executable, FOLDER / "apps/python.py", "aio"],
+    "go": ["env", "GORACE=halt_on_error=1", FOLDER / "../../target/go/grpcserver"],
 }
 
 

@@ -17,6 +17,7 @@ FOLDER = Path(__file__).parent
 COMMANDS = {
     "python": [sys.executable, FOLDER / "workers/worker.py"],
     "node": ["node", FOLDER / "workers/worker.js"],
+    "go": ["env", "GORACE=halt_on_error=1", FOLDER / "../../target/go/worker"],
 }
 LIBRARIES = {
     "psycopg": "python",
@@ -25,8 +26,14 @@ LIBRARIES = {
     "sqlalchemy-async": "python",
     "django": "python",
     "pg": "node",
+    "database-sql": "go",
 }
-MIDDLEWARES = {"asgi-psycopg-async": "python", "asgi-sqlalchemy": "python", "express": "node"}
+MIDDLEWARES = {
+    "asgi-psycopg-async": "python",
+    "asgi-sqlalchemy": "python",
+    "express": "node",
+    "net-http": "go",
+}
 ADAPTERS = LIBRARIES | MIDDLEWARES
 BARE = {"python-bare": "python", "node-bare": "node"}
 ROLES = ["read_committed", "repeatable_read", "serializable"]

@@ -32,13 +32,13 @@ POLICY = 'hold = "2s"\nresume = true'
 
 
 class Site:
-    """Two replicas, a gateway and four workers, with the clients that call them."""
+    """Two replicas, a gateway and two workers in each language, with their clients."""
 
     def __init__(self, processes, etcd, database, adapters, name):
         self.database, self.adapters = database, adapters
         self.replicas = [start_replica(processes, etcd, name, POLICY) for _ in range(2)]
         self.ledger = ",".join(replica.url for replica in self.replicas)
-        languages = ["python", "node"] * 2
+        languages = [*dict.fromkeys(adapters.values())] * 2
         self.workers = [processes.start(Worker(language, database)) for language in languages]
         self.gateway = processes.semel(
             "gateway",
@@ -133,9 +133,10 @@ def database():
 
 def test_each_key_is_paid_exactly_once(processes, etcd, database):
     site = Site(processes, etcd, database, ADAPTERS, "proof")
+    half = len(site.workers) // 2
     harms = [
         (f"harmed-{worker.language}-{place}-{is_killed}", worker, place, is_killed)
-        for is_killed, workers in ((True, site.workers[:2]), (False, site.workers[2:]))
+        for is_killed, workers in ((True, site.workers[:half]), (False, site.workers[half:]))
         for place in (BEFORE_COMMIT, AFTER_COMMIT)
         for worker in workers
     ]

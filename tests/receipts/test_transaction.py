@@ -52,7 +52,7 @@ def test_work_that_sends_commit_fails_and_pays_once(send, database, key):
     assert len(database.payouts(key)) == 1
 
 
-@pytest.mark.parametrize("adapter", ["psycopg", "pg"])
+@pytest.mark.parametrize("adapter", ["psycopg", "pg", "database-sql"])
 def test_a_receipt_is_filled_only_by_the_transaction_that_opened_it(send, database, key):
     # The nested comment hides the command from Node's check of each query.
     assert "the work ended the transaction" in send(sql="/* /* */ */ ROLLBACK").text
