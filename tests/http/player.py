@@ -25,8 +25,8 @@ CODINGS = {
     "zstd": (zstandard.compress, zstandard.decompress),
 }
 
-# Longer than the hold of the namespace `short-hold`.
-HOLD_SECONDS = 3
+# The namespace `short-hold` has a hold of 2 s, which may lapse up to 3 s late.
+HOLD_SECONDS = 5
 
 
 @dataclass
@@ -149,13 +149,14 @@ class Player(ExitStack):
     def await_usage(self, expected):
         request = pb.GetUsageRequest(namespace=self.scenario["options"]["namespace"], scope=self.id)
 
-        def is_as_expected():
-            used = {usage.rule: usage.used for usage in client.get_usage(request).usage}
-            print(f"  used {used}")
-            return expected.items() <= used.items()
+        def read():
+            return {usage.rule: usage.used for usage in client.get_usage(request).usage}
 
         with semel.Client(self.ledger_url) as client:
-            eventually(is_as_expected)
+            try:
+                eventually(lambda: expected.items() <= read().items())
+            finally:
+                print(f"  used {read()}")
 
     def check(self, step, script, connection, answer):
         gets = step["gets"]

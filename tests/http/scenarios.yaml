@@ -281,6 +281,94 @@
     - {after: the API answers, gets: replay}
   runs: 1
 
+# ---- Costs ----------------------------------------------------------------------------------
+
+- name: An estimate is charged, and stands unless the API states the true cost
+  namespace: metered
+  options: &estimates {cost: {tokens: "json:/max_tokens,header:X-Max-Tokens"}}
+  steps:
+    - {body: '{"max_tokens":100}', headers: {Semel-Cost: tokens=0}, gets: 201, used: {tokens: 100}}
+    - {key: null, headers: {X-Max-Tokens: "020"}, api: {status: 500}, gets: 500, used: {tokens: 120}}
+    - {key: null, gets: 201, used: {tokens: 120}}
+    - {key: null, body: '{"max_tokens":999999999999999}', gets: 429 rate_limited}
+  runs: 3
+
+- name: An estimate that is no whole number is refused
+  namespace: metered
+  options: *estimates
+  steps:
+    - {body: '{"max_tokens":-1}', gets: 400 bad_request}
+    - {body: '{"max_tokens":1.5}', gets: 400 bad_request}
+    - {body: '{"max_tokens":"+1"}', gets: 400 bad_request}
+    - {body: '{"max_tokens":"1\n"}', gets: 400 bad_request}
+    - {key: null, body: '{"max_tokens":1000000000000000}', gets: 400 bad_request}
+  runs: 0
+
+- name: Semel-Cost replaces the estimate once, and the client never sees it
+  namespace: metered
+  options: *estimates
+  steps:
+    - body: &hundred '{"max_tokens":100}'
+      api: {headers: {Semel-Cost: tokens=7}}
+      gets: 201
+      with: {Semel-Cost: null}
+      used: {tokens: 7}
+    - {body: *hundred, gets: replay, with: {Semel-Cost: null}, used: {tokens: 7}}
+    - {key: b, body: *hundred, api: {status: 429, headers: {Semel-Cost: tokens=0}}, gets: 429, used: {tokens: 7}}
+    - {key: c, body: *hundred, api: {status: 500, headers: {Semel-Cost: tokens=3}}, gets: 500, used: {tokens: 10}}
+    - {key: null, api: {headers: {Semel-Cost: tokens=2000}}, gets: 201, with: {Semel-Cost: null}, used: {tokens: 2010}}
+    - {key: null, gets: 429 rate_limited}
+  runs: 4
+
+- name: Semel-Cost is a list, in which the last well-formed item of a name counts
+  namespace: metered
+  steps:
+    - api: {headers: {Semel-Cost: ["tokens=1 ,, images=2", "other=3,tokens=4", "tokens=-5, tokens=6.0, tokens = 7, Tokens=8, 9"]}}
+      gets: 201
+      with: {Semel-Cost: null}
+      used: {tokens: 4, images: 2}
+  runs: 1
+
+- name: A streamed response states its cost last
+  namespace: metered
+  options: *estimates
+  steps:
+    - {body: *hundred, api: {chunks: 3, headers: {Semel-Cost: tokens=50}, costs: {tokens: 1}}, gets: 201, used: {tokens: 1}}
+    - {key: null, body: *hundred, api: {chunks: 3, costs: {tokens: 2}}, gets: 201, used: {tokens: 3}}
+    - key: b
+      body: *hundred
+      api: {body: {repeat: x, times: 3000000}, chunks: 50, costs: {tokens: 4}}
+      gets: 201
+      used: {tokens: 7}
+    - {key: b, body: *hundred, gets: 410 idempotency_response_not_kept}
+  runs: 3
+
+- name: A client that hangs up during a stream is charged its true cost
+  namespace: metered
+  options: *estimates
+  steps:
+    - {key: null, body: *hundred, api: {chunks: 3, pauses: true, costs: {tokens: 300}}, client: hangs up}
+    - {after: the API answers, used: {tokens: 300}}
+  runs: 1
+
+- name: Work without a key keeps its place for longer than one hold
+  namespace: short-hold
+  steps:
+    - {key: null, api: {chunks: 3, pauses: true}, client: goes on, gets: 201}
+    - {after: a hold has passed, gets: 429}
+    - {after: the API answers, used: {running: 0}}
+  runs: 1
+
+- name: Work frees its place however it ends
+  namespace: one-place
+  steps:
+    - {gets: 201, used: {running: 0}}
+    - {key: null, gets: 201, used: {running: 0}}
+    - {key: null, api: {fails: before}, gets: failure, used: {running: 0}}
+    - {key: null, api: {waits: true}, client: hangs up, used: {running: 1}}
+    - {after: the API answers, used: {running: 0}}
+  runs: 4
+
 # ---- Replays --------------------------------------------------------------------------------
 
 - name: A replay has the same headers and bytes, but no cookie

@@ -39,19 +39,23 @@ async def follow_script(request: Request, later: BackgroundTasks):
     if does["waits"]:
         await wait_for_go(script)
 
+    async def state_costs():
+        for name, amount in does["costs"].items():
+            attempt.set_cost(name, amount)
+
     async def chunks():
         size = -(-len(body) // does["chunks"])
-        try:
-            for start in range(0, len(body), size):
-                yield body[start : start + size]
-                if does["fails"] == "midway":
-                    fail()
-                if does["pauses"]:
-                    await wait_for_go(script)
-        finally:
-            for name, amount in does["costs"].items():
-                attempt.set_cost(name, amount)
+        for start in range(0, len(body), size):
+            yield body[start : start + size]
+            if does["fails"] == "midway":
+                fail()
+            if does["pauses"]:
+                await wait_for_go(script)
+        await state_costs()
 
+    # After a hang-up Starlette leaves the generator suspended, so a `finally` there runs too late.
+    if does["pauses"]:
+        later.add_task(state_costs)
     if does["fails"] == "before":
         fail()
     if does["fails"] == "after":
