@@ -24,6 +24,7 @@ const receiptsFor = cached((role) => new Receipts(poolFor(role)));
 const middlewareFor = cached((ledger, role) =>
   idempotency(clientFor(ledger), {
     scope: () => "acme",
+    costs: { tokens: "header:X-Estimate" },
     receipts: receiptsFor(role),
     onError() {},
   }),
@@ -38,6 +39,7 @@ async function pay(request, attempt, transaction) {
   if (request.get("X-Sql")) await transaction.query(request.get("X-Sql"));
   if (then === "swallow")
     await (async () => transaction.query({ text: "ROLLBACK" }))().catch(() => {});
+  if (request.get("X-Estimate")) attempt.setCost("tokens", 7);
   if (then === "fail") throw new Error("the test says to fail");
   if (then === "decline") attempt.giveBackClaims();
   return {
@@ -85,6 +87,7 @@ async function choose(request, response, next) {
     contentType: request.get("Content-Type"),
     body: await buffer(request),
     claims: resource ? [{ quota: "payouts", resource }] : [],
+    costs: { tokens: Number(request.get("X-Estimate") ?? 0) },
   };
   const work = (attempt, transaction) => pay(request, attempt, transaction);
   const answer = await (adapter === "node-bare"

@@ -76,6 +76,7 @@ class Payout:
         self.row = {"id": str(uuid.uuid4()), "key": request.headers["idempotency-key"]}
         self.then = request.headers.get("x-then")
         self.inserts = range(2 if self.then == "repeat" else 1)
+        self.is_metered = "x-estimate" in request.headers
         self.sql = request.headers.get("x-sql")
         self.session_call = methodcaller(request.headers.get("x-session", "commit"))
 
@@ -106,6 +107,8 @@ class Payout:
         return self.finish(attempt)
 
     def finish(self, attempt):
+        if self.is_metered:
+            attempt.set_cost("tokens", 7)
         if self.then == "fail":
             raise RuntimeError("the test says to fail")
         if self.then == "decline":
@@ -144,7 +147,11 @@ def middleware(library, role, ledger):
 
     receipts = receipts_for(library, role)
     return SemelMiddleware(
-        handler, client=async_client(ledger), scope=lambda _: "acme", receipts=receipts
+        handler,
+        client=async_client(ledger),
+        scope=lambda _: "acme",
+        costs={"tokens": "header:X-Estimate"},
+        receipts=receipts,
     )
 
 
@@ -184,6 +191,7 @@ async def choose(request):
         key=pb.Key(scope="acme", value=key, method="POST", path=path),
         payload=pb.Payload(content_type=headers["content-type"], body=await request.body()),
         claims=[pb.Claim(quota="payouts", resource=name) for name in headers.getlist("x-claim")],
+        costs={"tokens": int(headers.get("x-estimate", 0))},
     )
     once = partial(without_receipt, role) if adapter == "python-bare" else receipts.once
     payout = Payout(request)
