@@ -50,8 +50,8 @@ func (c *Client) Once(ctx context.Context, request *semelv1.ReserveRequest, work
 // Meter runs work that has no key, if the limits admit it. It keeps the work's places under limits on
 // concurrency, and then settles the costs that the work gave to [Attempt.SetCost].
 //
-// The outcome is EXEMPT if the work ran. The errors are those of [Client.Once], except that a failure
-// to settle is only logged.
+// The outcome is EXEMPT if the work ran, and otherwise RATE_LIMITED. The errors are those of
+// [Client.Once], except that a failure to settle is only logged.
 func (c *Client) Meter(ctx context.Context, request *semelv1.AdmitRequest, work Work) (*Answer, error) {
 	request = cmp.Or(proto.CloneOf(request), &semelv1.AdmitRequest{})
 	return c.run(ctx, work, func(ctx context.Context) (*Attempt, error) { return c.admit(ctx, request) })

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"net/http"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -56,8 +55,6 @@ func (c *Client) admit(ctx context.Context, request *semelv1.AdmitRequest) (*Att
 	outcome := semelv1.Outcome_OUTCOME_RATE_LIMITED
 	if reply.Admitted {
 		outcome = semelv1.Outcome_OUTCOME_EXEMPT
-	} else if reply.Refusal.GetRetryAfter() == nil && reply.Response.GetStatus() == http.StatusBadRequest {
-		outcome = semelv1.Outcome_OUTCOME_INVALID
 	}
 	return c.begin(ctx, &semelv1.ReserveResponse{
 		Outcome:  outcome,

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -84,10 +85,27 @@ func TestAResponseShorterThanItsLengthIsNotCommitted(t *testing.T) {
 	expectRecord(t, client, payoutKey, abandoned, "response cut short")
 }
 
+func holdBriefly(_ *http.Request, reserve *semelv1.ReserveRequest) {
+	reserve.Hold = durationpb.New(2 * time.Second)
+}
+
+// The ledger would still accept a Commit here, since nobody has taken the key over.
+func TestAHandlerThatGivesUpOnALapsedHoldIsNotCommitted(t *testing.T) {
+	ledger := startLedger(t)
+	client := ledger.connect(t)
+	response, _ := fetch(t, protect(t, client, semelhttp.Options{Reserve: holdBriefly}, func(_ http.ResponseWriter, r *http.Request) {
+		expect(t, ledger.Signal(syscall.SIGSTOP), nil)
+		<-r.Context().Done()
+		expect(t, ledger.Signal(syscall.SIGCONT), nil)
+	}), "POST", "/payouts")
+	expect(t, response.StatusCode, http.StatusInternalServerError)
+	check(t, client.Close())
+	expectRecord(t, ledger.connect(t), payoutKey, abandoned, "hold lost")
+}
+
 func TestALostHoldCancelsTheHandler(t *testing.T) {
 	client := startLedger(t).connect(t)
-	briefly := func(_ *http.Request, reserve *semelv1.ReserveRequest) { reserve.Hold = durationpb.New(2 * time.Second) }
-	_, body := fetch(t, protect(t, client, semelhttp.Options{Reserve: briefly}, func(w http.ResponseWriter, r *http.Request) {
+	_, body := fetch(t, protect(t, client, semelhttp.Options{Reserve: holdBriefly}, func(w http.ResponseWriter, r *http.Request) {
 		release(t, client, semel.AttemptFrom(r.Context()))
 		<-r.Context().Done()
 		_, _ = io.WriteString(w, context.Cause(r.Context()).Error())

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"semel.invalid/semel"
 	"semel.invalid/semel/internal/edge"
 	"semel.invalid/semel/internal/fit"
 	semelv1 "semel.invalid/semel/v1"
@@ -98,8 +99,10 @@ func (c *capture) SetWriteDeadline(t time.Time) error {
 }
 
 // finish is called when the handler has returned or panicked.
-func (c *capture) finish(hasReturned bool) {
+func (c *capture) finish(hasReturned, wasCancelled bool) {
 	e := c.relay.exchange
+	// Handlers often just return when they are cancelled, which must not be committed as an empty 200.
+	hasGivenUp := hasReturned && wasCancelled && c.status == 0
 	if hasReturned {
 		c.WriteHeader(http.StatusOK)
 	}
@@ -108,6 +111,9 @@ func (c *capture) finish(hasReturned bool) {
 	case c.hasEnded:
 	case c.isDelivered:
 		c.end(c.kept(false), nil)
+	case hasGivenUp:
+		c.end(nil, semel.ErrHoldLost)
+		c.discarded = semel.ErrHoldLost
 	case !hasReturned && !c.isWhole():
 		// Whoever recovers from the panic can still send an answer of their own.
 		c.end(nil, edge.Because("panic"))

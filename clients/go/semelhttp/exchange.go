@@ -78,7 +78,7 @@ func (e *exchange) attempt(working context.Context, run *run, hasCosts bool) {
 		noticeHangUp:  func() { context.AfterFunc(e.request.Context(), func() { cancel(nil) }) },
 	}
 	hasReturned := false
-	defer func() { writer.finish(hasReturned) }()
+	defer func() { writer.finish(hasReturned, ctx.Err() != nil) }()
 	e.handle(ctx, writer)
 	hasReturned = true
 }
@@ -134,7 +134,7 @@ func (e *exchange) fail(err error) {
 	} else if e.ErrorHandler != nil {
 		e.ErrorHandler(e.writer, e.request, err)
 	} else {
-		e.client.Logger().ErrorContext(e.request.Context(), "semel: a receipt's transaction failed", "error", err)
+		e.client.Logger().ErrorContext(e.request.Context(), "semel: a request failed", "error", err)
 		http.Error(e.writer, http.StatusText(http.StatusInternalServerError), http.StatusInternalServerError)
 	}
 }

@@ -32,7 +32,7 @@ type Options struct {
 	// Costs has the sources of each estimated cost.
 	Costs map[string]string
 	// Reserve may add attributes, costs, claims or labels to a request's Reserve, or change its
-	// other settings. The two maps are not nil. Neither function may read the request's body.
+	// other settings. The two maps are not nil. Neither this nor ScopeFunc may read the request's body.
 	Reserve func(*http.Request, *semelv1.ReserveRequest)
 
 	Namespace string
@@ -72,8 +72,8 @@ type Options struct {
 	// Receipts runs each attempt in a transaction that writes a receipt. The handler finds the
 	// transaction with [semelsql.TxFrom].
 	Receipts *semelsql.Receipts
-	// ErrorHandler answers a request whose receipt's transaction has failed. By default the error
-	// is logged, and the client gets 500.
+	// ErrorHandler answers a request whose receipt's transaction has failed, or whose handler gave up
+	// without an answer when its hold was lost. By default the error is logged, and the client gets 500.
 	ErrorHandler func(http.ResponseWriter, *http.Request, error)
 }
 
