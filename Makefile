@@ -95,7 +95,7 @@ lint:
 bench: release
 	@scripts/need etcd redis-server pg_config
 	cargo run --locked --release --manifest-path bench/Cargo.toml --target-dir target -- \
-		--semel target/release/semel --out target/bench $(PARTS)
+		--semel target/release/semel --out target/bench $(if $(RELEASE),--release $(RELEASE)) $(PARTS)
 
 .PHONY: simulate fuzz
 

@@ -18,13 +18,16 @@ use self::parts::Part;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 struct Bench {
     /// What to measure [default: all]
     parts: Vec<Part>,
     /// A release build of semel
     #[arg(long)]
     semel: PathBuf,
+    /// The program of the last release, whose gateway `stream` compares with
+    #[arg(long)]
+    release: Option<PathBuf>,
     /// Where the tables and the chart go
     #[arg(long)]
     out: PathBuf,

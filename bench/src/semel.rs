@@ -61,9 +61,9 @@ impl Semel {
         Ok(semel)
     }
 
-    pub async fn gateway(&self, upstream: &str) -> Result<(Server, String)> {
+    pub async fn gateway(&self, upstream: &str, flags: &str) -> Result<(Server, String)> {
         let ledger = self.urls.join(",");
-        let settings = "--namespace plain --scope header:Account";
+        let settings = format!("--namespace plain --scope header:Account {flags}");
         self.listen(&format!("gateway --upstream {upstream} --ledger {ledger} {settings}")).await
     }
 
@@ -72,7 +72,7 @@ impl Semel {
         fs::write(folder.path().join("policy.toml"), include_str!("../policy.toml"))?;
         let [address, ops] = [free_port()?, free_port()?].map(|port| format!("127.0.0.1:{port}"));
         let mut command = Command::new(&self.binary);
-        command.args(words.split(' ')).args(["--listen", &address, "--ops-listen", &ops]);
+        command.args(words.split_whitespace()).args(["--listen", &address, "--ops-listen", &ops]);
         let mut server = Server::start(&mut command, folder)?;
         server.ready(async || get(&format!("http://{ops}/readyz")).await).await?;
         Ok((server, format!("http://{address}")))

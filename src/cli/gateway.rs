@@ -140,6 +140,10 @@ pub struct Args {
     #[arg(value_parser = timeout)]
     drain_timeout: Duration,
 
+    /// Send the ledger unary calls, for a proxy that should balance each call
+    #[arg(long, env = "SEMEL_NO_LEDGER_STREAM", value_parser = BoolishValueParser::new())]
+    no_ledger_stream: bool,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -151,7 +155,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     // Each client's connection may need a second connection, to the API.
     raise_open_files_limit(MAX_CONNECTIONS, 2);
 
-    let mut ledger = Client::from_channels(args.connection.channels()?)?;
+    let mut ledger =
+        Client::from_channels(args.connection.channels()?)?.use_stream(!args.no_ledger_stream);
     if let Some(token) = args.connection.token() {
         ledger = ledger.token(token)?;
     }

@@ -33,6 +33,36 @@ impl Access {
     }
 }
 
+/// What a stream showed when it opened. It is checked again whenever the clients file has changed.
+pub(super) struct Credential {
+    headers: HeaderMap,
+    clients: Option<watch::Receiver<Clients>>,
+    caller: Option<Arc<Caller>>,
+}
+
+impl Credential {
+    pub fn new(access: &Access, all_headers: &HeaderMap) -> Self {
+        let authorization = all_headers.get(AUTHORIZATION).cloned();
+        let headers = authorization.into_iter().map(|value| (AUTHORIZATION, value)).collect();
+        let clients =
+            if let Access::Clients(clients) = access { Some(clients.clone()) } else { None };
+        Self { headers, clients, caller: None }
+    }
+
+    pub fn caller(&mut self, access: &Access, peer: &Peer) -> Option<Arc<Caller>> {
+        if let Some(clients) = &mut self.clients
+            && clients.has_changed().unwrap_or(false)
+        {
+            clients.mark_unchanged();
+            self.caller = None;
+        }
+        if self.caller.is_none() {
+            self.caller = access.authenticate(&self.headers, peer);
+        }
+        self.caller.clone()
+    }
+}
+
 fn bearer_token(authorization: &[u8]) -> Option<&[u8]> {
     const SCHEME: &[u8] = b"Bearer ";
     let (scheme, token) = authorization.split_at_checked(SCHEME.len())?;

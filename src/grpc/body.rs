@@ -11,12 +11,13 @@ use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout};
-use tonic::Status;
+use tonic::{Status, codegen::StdError};
 
 use super::{
     MAX_MESSAGE_BYTES,
     budgets::{InTransit, SMALL_MESSAGE},
 };
+use crate::memory::Room;
 
 /// A gRPC message follows a compression flag and a 32-bit length.
 pub const PREFIX_BYTES: usize = 5;
@@ -28,6 +29,11 @@ const WHOLE_PATIENCE: Duration = Duration::from_secs(60);
 /// budget, and their slow requests must then give way.
 const PATIENCE_WHILE_SHORT: Duration = Duration::from_secs(2);
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
+
+/// The body of a request, which comes from hyper or from a fuzzer.
+pub trait RequestBody: Body<Data = Bytes, Error: Into<StdError>> + Unpin + Send + 'static {}
+
+impl<B: Body<Data = Bytes, Error: Into<StdError>> + Unpin + Send + 'static> RequestBody for B {}
 
 /// A body whose first frame was taken out to be looked at.
 pub struct Peeked<B> {
@@ -77,15 +83,8 @@ pub async fn receive(mut body: Incoming, shares: &InTransit) -> Result<Bytes, Un
     let began = Instant::now();
     let (mut received, mut room) = (Vec::new(), shares.requests.empty_room());
     while let Some(data) = next_data(&mut body, began, shares).await? {
-        if received.len() + data.len() > received.capacity() {
-            let doubled = (2 * received.len()).min(announced(&received).unwrap_or(0));
-            let capacity = doubled.max(received.len() + data.len());
-            if capacity > SMALL_MESSAGE && !room.resize(capacity) {
-                return Err(Unreceived::NoRoom);
-            }
-            received.reserve_exact(capacity - received.len());
-        }
-        received.extend_from_slice(&data);
+        let expected = announced(&received).unwrap_or(0);
+        append(&mut received, &mut room, &data, expected)?;
         match announced(&received) {
             // tonic refuses such a message by its prefix alone.
             Some(length) if length > PREFIX_BYTES + MAX_MESSAGE_BYTES => break,
@@ -98,14 +97,32 @@ pub async fn receive(mut body: Incoming, shares: &InTransit) -> Result<Bytes, Un
     Ok(if room.bytes() == 0 { received.into() } else { room.fill(received) })
 }
 
+/// Adds to what has arrived of `expected` bytes. The buffer and its room grow together.
+pub fn append(
+    received: &mut Vec<u8>,
+    room: &mut Room,
+    data: &[u8],
+    expected: usize,
+) -> Result<(), Unreceived> {
+    if received.len() + data.len() > received.capacity() {
+        let capacity = (2 * received.len()).min(expected).max(received.len() + data.len());
+        if capacity > SMALL_MESSAGE && !room.resize(capacity) {
+            return Err(Unreceived::NoRoom);
+        }
+        received.reserve_exact(capacity - received.len());
+    }
+    received.extend_from_slice(data);
+    Ok(())
+}
+
 /// The length of the prefix and its message together, once the prefix has arrived.
 fn announced(received: &[u8]) -> Option<usize> {
     let &[_, length @ ..] = received.first_chunk::<PREFIX_BYTES>()?;
     Some(PREFIX_BYTES + u32::from_be_bytes(length) as usize)
 }
 
-async fn next_data(
-    body: &mut Incoming,
+pub async fn next_data(
+    body: &mut impl RequestBody,
     began: Instant,
     shares: &InTransit,
 ) -> Result<Option<Bytes>, Unreceived> {

@@ -10,6 +10,12 @@ const MIB: usize = 1 << 20;
 pub const SMALL_MESSAGE: usize = 8 << 10;
 /// A small message, the call's task and its HTTP/2 stream.
 pub const CALL_BYTES: usize = SMALL_MESSAGE + (4 << 10);
+/// A call on a stream, which has no task or HTTP/2 stream of its own. The engine counts the rest.
+pub const STREAMED_CALL_BYTES: usize = 2 << 10;
+/// An open stream: its task, the frame and the small call that it is reading, and a few answers.
+pub const STREAM_BYTES: usize = 32 << 10;
+/// The most bytes that a client can send on one HTTP/2 stream before the service has read them.
+pub const STREAM_WINDOW_BYTES: usize = 256 << 10;
 
 pub struct Budgets {
     /// For calls that may start work.
@@ -18,12 +24,14 @@ pub struct Budgets {
     finishing: InTransit,
     /// Calls that need no credential, and so must not take room from those that do.
     pub open_calls: Budget,
+    /// Open streams, apart from their calls.
+    pub streams: Budget,
     /// Large replies that have not been sent.
     replies: Budget,
 }
 
 pub struct InTransit {
-    /// Calls whose request is still arriving, or whose reply has not been sent.
+    /// Calls whose request is still arriving or whose reply is unsent, and all calls on streams.
     pub calls: Budget,
     /// What has arrived of large requests.
     pub requests: Budget,
@@ -49,6 +57,7 @@ impl Budgets {
             starting: InTransit::new(),
             finishing: InTransit::new(),
             open_calls: Budget::new(48 * MIB),
+            streams: Budget::new(64 * MIB),
             replies: Budget::new(64 * MIB),
         }
     }
@@ -59,6 +68,7 @@ impl Budgets {
             starting: self.starting.share(),
             finishing: self.finishing.share(),
             open_calls: self.open_calls.share(),
+            streams: self.streams.share(),
             replies: self.replies.share(),
         }
     }
@@ -72,6 +82,10 @@ impl Budgets {
             Priority::Starting => self.replies.up_to(48 * MIB),
             Priority::Mixed | Priority::Finishing => self.replies.clone(),
         }
+    }
+
+    pub fn refuses_calls(&self) -> bool {
+        self.starting.calls.is_spent() || self.finishing.calls.is_spent()
     }
 
     pub fn has_calls(&self) -> bool {

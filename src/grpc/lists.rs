@@ -65,6 +65,14 @@ impl Lists {
         }
     }
 
+    /// Checks an encoded `StreamRequest.Call`.
+    pub fn check_streamed(&self, call: &[u8]) -> Result<(), Status> {
+        if call.len() < 2 * MAX_ENTRIES_IN_MESSAGE {
+            return Ok(());
+        }
+        self.count(&self.messages[".semel.v1.StreamRequest.Call"], call, &mut 0)
+    }
+
     fn count(
         &self,
         message: &DescriptorProto,

@@ -6,7 +6,7 @@
 use std::{convert::Infallible, future, io, pin::pin, sync::Arc, time::Duration};
 
 use axum::serve::Listener;
-use hyper::{server::conn::http2, service::service_fn};
+use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite, copy, sink},
@@ -19,8 +19,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     Access, Tls,
     api::Api,
+    budgets::STREAM_WINDOW_BYTES,
     discovery,
     service::{Connection, Services},
+    stream,
     tls::Peer,
 };
 use crate::engine::Engine;
@@ -28,11 +30,9 @@ use crate::engine::Engine;
 pub const MAX_CONNECTIONS: usize = 4096;
 /// Past this many calls on one connection, its client queues the rest.
 const MAX_STREAMS: u32 = 2048;
-/// The most bytes that a client can send for one call before the service has read them.
-const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-/// The same bound for a whole connection. h2 counts each unread small frame as 256 bytes, and ends
-/// the connection when those frames exceed half of this window. This size allows four such frames
-/// on every stream.
+/// The most bytes that a client can send on a connection before the service has read them. h2
+/// counts each unread small frame as 256 bytes, and ends the connection when those frames exceed
+/// half of this window. This size allows four such frames on every stream.
 const CONNECTION_WINDOW_BYTES: u32 = 2 * 256 * 4 * MAX_STREAMS;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// A client that vanishes is noticed after twice this long, and its calls' memory is then freed.
@@ -130,9 +130,15 @@ impl Server {
         peer: Peer,
     ) -> io::Result<()> {
         let connection = Arc::new(Connection::new(self.services.clone(), peer));
-        let service = service_fn(move |request| {
+        let retiring = connection.retiring.clone();
+        let service = service_fn(move |request: Request<Incoming>| {
             let connection = connection.clone();
-            async move { Ok::<_, Infallible>(connection.answer(request).await) }
+            async move {
+                Ok::<_, Infallible>(match request.uri().path() {
+                    stream::PATH => stream::open(connection, request),
+                    _ => connection.answer(request).await,
+                })
+            }
         });
         let mut conversation =
             Box::pin(http2().serve_connection(TokioIo::new(&mut stream), service));
@@ -140,6 +146,7 @@ impl Server {
             result = &mut conversation => return result.map_err(io::Error::other),
             () = self.retirement() => conversation.as_mut().graceful_shutdown(),
         }
+        retiring.cancel();
         conversation.await.map_err(io::Error::other)?;
         // Closing while the client still sends would reset the connection, and the client could
         // lose the last replies.
@@ -169,7 +176,7 @@ fn http2() -> http2::Builder<TokioExecutor> {
         .auto_date_header(false)
         .max_concurrent_streams(MAX_STREAMS)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES as u32)
         .keep_alive_interval(KEEP_ALIVE)
         .keep_alive_timeout(KEEP_ALIVE)
         // Under overload, deadlines and early refusals reset many streams. With the usual bounds

@@ -12,10 +12,10 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use opentelemetry::{
     KeyValue, global,
-    metrics::{Counter, Histogram},
+    metrics::{Counter, Histogram, UpDownCounter},
 };
 use prost::Message;
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{Code, Status, body::Body, service::Routes};
 use tower::ServiceExt;
 use tracing::{Instrument, Span, field::Empty};
@@ -35,18 +35,21 @@ use crate::{
     telemetry,
 };
 
-type Reply = Response<Peeked<Body>>;
+pub type Reply = Response<Peeked<Body>>;
 
 pub struct Services {
     ledger: LedgerServer<Api>,
     admin: AdminServer<Api>,
     discovery: Routes,
-    access: Access,
-    lists: Lists,
+    pub api: Arc<Api>,
+    pub access: Access,
+    pub lists: Lists,
     budgets: Budgets,
     answering: TaskTracker,
     duration: Histogram<f64>,
     rejections: Counter<u64>,
+    pub open_streams: UpDownCounter<i64>,
+    pub streamed_calls: Counter<u64>,
 }
 
 impl Services {
@@ -56,8 +59,9 @@ impl Services {
         Ok(Self {
             ledger: LedgerServer::from_arc(api.clone())
                 .max_decoding_message_size(MAX_MESSAGE_BYTES),
-            admin: AdminServer::from_arc(api).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            admin: AdminServer::from_arc(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
             discovery,
+            api,
             access,
             lists: Lists::new()?,
             budgets: Budgets::new(),
@@ -72,6 +76,14 @@ impl Services {
                 .u64_counter("semel.rejections")
                 .with_description("Calls that had no valid credential, or no room in memory")
                 .build(),
+            open_streams: meter
+                .i64_up_down_counter("semel.streams")
+                .with_description("Open calls of Ledger.Stream")
+                .build(),
+            streamed_calls: meter
+                .u64_counter("semel.streamed.calls")
+                .with_description("Calls that came on a stream")
+                .build(),
         })
     }
 
@@ -82,12 +94,8 @@ impl Services {
 
     /// The error that replaces a reply for which there is no room. OVERLOADED promises that no
     /// record changed, so it replaces only the replies of calls that read.
-    fn drop_reply(&self, method: &Method, message: &Bytes) -> Status {
-        let is_replay = || {
-            ReserveResponse::decode(message.slice(PREFIX_BYTES..))
-                .is_ok_and(|reply| reply.outcome() == Outcome::Replayed)
-        };
-        let error = if method.only_reads() || (method.name == "Reserve" && is_replay()) {
+    pub fn drop_reply(&self, method: &Method, is_replay: bool) -> Status {
+        let error = if method.only_reads() || is_replay {
             Error::Overloaded
         } else {
             Error::StoreUnavailable
@@ -95,21 +103,32 @@ impl Services {
         self.reject(method, "OVERLOADED", error)
     }
 
-    fn reject(&self, method: &Method, reason: &'static str, error: Error) -> Status {
+    pub fn refuse(&self, method: &Method, why: Unreceived) -> Status {
+        match why {
+            Unreceived::NoRoom => self.reject(method, "OVERLOADED", Error::Overloaded),
+            Unreceived::Failed(status) => status,
+        }
+    }
+
+    pub fn reject(&self, method: &Method, reason: &'static str, error: Error) -> Status {
         let labels = [KeyValue::new("method", method.name), KeyValue::new("reason", reason)];
         self.rejections.add(1, &labels);
         Span::current().record("semel.outcome", reason);
         error.into()
     }
 
-    fn record(&self, method: &Method, span: &Span, reply: &Reply, duration: Duration) {
+    pub fn record(
+        &self,
+        method: &Method,
+        span: &Span,
+        code: impl FnOnce() -> Code,
+        duration: Duration,
+    ) {
         self.duration.record(duration.as_secs_f64(), &[KeyValue::new("method", method.name)]);
         if span.is_disabled() {
             return;
         }
-        // A unary call that fails has its status among the headers.
-        let status = reply.headers().get(Status::GRPC_STATUS);
-        let code = status.map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+        let code = code();
         span.record("rpc.grpc.status_code", code as i64);
         if matches!(code, Code::Unavailable | Code::Internal | Code::DataLoss | Code::Unknown) {
             span.record("otel.status_code", "error");
@@ -119,14 +138,21 @@ impl Services {
 
 /// What the calls of one connection share.
 pub struct Connection {
-    services: Arc<Services>,
-    peer: Peer,
-    shares: Budgets,
+    pub services: Arc<Services>,
+    pub peer: Peer,
+    pub shares: Budgets,
+    /// Cancelled once the connection's client has been asked to go away.
+    pub retiring: CancellationToken,
 }
 
 impl Connection {
     pub fn new(services: Arc<Services>, peer: Peer) -> Self {
-        Self { shares: services.budgets.share(), services, peer }
+        Self {
+            shares: services.budgets.share(),
+            services,
+            peer,
+            retiring: CancellationToken::new(),
+        }
     }
 
     pub async fn answer(&self, request: Request<Incoming>) -> Reply {
@@ -139,7 +165,10 @@ impl Connection {
         let arrival = Instant::now();
         let reply = self.call(method, request).instrument(span.clone()).await;
         let reply = reply.unwrap_or_else(failure);
-        self.services.record(method, &span, &reply, arrival.elapsed());
+        // A unary call that fails has its status among the headers.
+        let status = || reply.headers().get(Status::GRPC_STATUS);
+        let code = || status().map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+        self.services.record(method, &span, code, arrival.elapsed());
         reply
     }
 
@@ -166,11 +195,7 @@ impl Connection {
         let overloaded = || self.services.reject(method, "OVERLOADED", Error::Overloaded);
         let shares = self.shares.in_transit(method.priority);
         let _call = shares.calls.take(CALL_BYTES).ok_or_else(overloaded)?;
-        let received = body::receive(body, shares).await;
-        received.map_err(|why| match why {
-            Unreceived::NoRoom => overloaded(),
-            Unreceived::Failed(status) => status,
-        })
+        body::receive(body, shares).await.map_err(|why| self.services.refuse(method, why))
     }
 
     /// A small request can have a large reply, so admitting calls does not bound their replies.
@@ -183,8 +208,8 @@ impl Connection {
                 let mut message = calls.count(CALL_BYTES).fill(message);
                 if message.len() > SMALL_MESSAGE {
                     let room = self.shares.replies(method.priority).take(message.len());
-                    let room = room.ok_or_else(|| self.services.drop_reply(method, &message))?;
-                    message = room.fill(message);
+                    let dropped = || self.services.drop_reply(method, is_replay(method, &message));
+                    message = room.ok_or_else(dropped)?.fill(message);
                 }
                 Some(Frame::data(message))
             }
@@ -208,7 +233,13 @@ impl Connection {
     }
 }
 
-fn span(method: &Method) -> Span {
+fn is_replay(method: &Method, reply: &Bytes) -> bool {
+    method.name == "Reserve"
+        && ReserveResponse::decode(reply.slice(PREFIX_BYTES..))
+            .is_ok_and(|reply| reply.outcome() == Outcome::Replayed)
+}
+
+pub fn span(method: &Method) -> Span {
     tracing::info_span!(
         parent: None,
         "call",
@@ -223,6 +254,6 @@ fn span(method: &Method) -> Span {
     )
 }
 
-fn failure(status: Status) -> Reply {
+pub fn failure(status: Status) -> Reply {
     status.into_http::<Body>().map(Peeked::from)
 }

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use crate::{
     engine::{Context, Engine, Settings},
+    grpc,
     ledger::{
         Error, codec,
         fingerprint::{Content, Json, of_payload, of_query},
@@ -54,6 +55,19 @@ pub fn tokens(input: &[u8]) {
         let page_token = ledger.list(String::new()).await.unwrap().next_page_token;
         let page = ledger.list(changed(&page_token)).await;
         assert!(matches!(page, Ok(_) | Err(Error::BadRequest { .. })), "{page:?}");
+    });
+}
+
+/// No bytes on a stream stop it from ending, and each valid call gets one answer.
+///
+/// The first byte gives the size of the frames. If it is odd, the rest is sent as one message, so
+/// that the search need not guess a length.
+pub fn stream_messages(input: &[u8]) {
+    let &[frames, ref input @ ..] = input else { return };
+    let prefix = [&[0], &(input.len() as u32).to_be_bytes()[..]].concat();
+    let bytes = if frames % 2 == 1 { [&prefix, input].concat() } else { input.to_vec() };
+    with_ledger(async |ledger| {
+        grpc::check_stream(ledger.engine.clone(), &bytes, usize::from(frames / 2) + 1).await;
     });
 }
 
@@ -324,6 +338,33 @@ mod tests {
     #[test]
     fn a_value_that_is_no_protobuf_harms_nobody_else() {
         (0..16).for_each(|victim| stored_values(&[victim, 0, 0, 0, 1, 0xff]));
+    }
+
+    #[test]
+    fn a_stream_is_read_alike_however_it_is_cut_up_or_cut_short() {
+        use proto::stream_request::{Call, Cancel, call::Request};
+
+        let reserve = |key| proto::ReserveRequest { key: Some(named(key)), ..<_>::default() };
+        let large = proto::CommitRequest { token: "x".repeat(9000), ..<_>::default() };
+        let requests = [
+            Some(Request::Reserve(reserve("new"))),
+            Some(Request::Cancel(Cancel {})),
+            Some(Request::Reserve(reserve("large"))),
+            None,
+            Some(Request::Commit(large)),
+        ];
+        let call = |(id, request)| Call { id, request, ..Call::default() };
+        let calls = [300, 300, 1, 2, 3].into_iter().zip(requests).map(call).collect();
+        // These are unknown fields, of three wire types.
+        let mut message = b"\x10\x81\x01\x1a\x01a\x25four".to_vec();
+        prost::Message::encode_raw(&proto::StreamRequest { calls }, &mut message);
+        for frames in [1, 5, 255] {
+            stream_messages(&[&[frames], &message[..]].concat());
+        }
+        for length in [0, 2, 5, 12, 30, 8500] {
+            stream_messages(&[&[1], &message[..length]].concat());
+            stream_messages(&[&[0, 0, 0, 0, 0xff, 0], &message[..length]].concat());
+        }
     }
 
     #[test]

@@ -4,5 +4,6 @@ mod faults;
 mod gateway;
 mod ledger;
 mod operations;
+mod stream;
 mod support;
 mod upgrade;

@@ -2,7 +2,14 @@
 //!
 //! `SEMEL_TEST_RELEASE` names the release's binary.
 
+use std::sync::Arc;
+
 use rustix::process::Signal;
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    sync::Notify,
+};
 
 use crate::{
     faults::{
@@ -10,6 +17,8 @@ use crate::{
         sweeper::counts_abandoned,
     },
     ledger::vocabulary::*,
+    operations::fixtures::{Run, operator},
+    stream::client::{pay, starts_streaming},
 };
 
 fn release(launch: Launch) -> Launch {
@@ -45,5 +54,41 @@ async fn each_opens_the_embedded_store_that_the_other_closed() {
         semel.add(reader(semel.serve()).clock(OPENED)).await;
         counts_abandoned(&semel, 1).await;
         contents::check(&semel, "scope", &tokens).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the release: make test-upgrade"]
+async fn the_client_streams_whenever_one_address_leads_to_this_build() {
+    let mut semel = Cluster::on(Store::Etcd, PLAIN);
+    semel.add(release(semel.serve())).await;
+    semel.add(semel.serve()).await;
+    Run::of(operator(&semel, "bench --stream")).await.fails(1, "no stream opens");
+
+    // The balancer gives its connections to the two replicas in turn.
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let (addresses, cut) = ([semel.address, semel.replica(1).address], Arc::new(Notify::new()));
+    let is_cut = cut.clone();
+    tokio::spawn(async move {
+        for address in addresses.into_iter().cycle() {
+            let mut near = listener.accept().await.unwrap().0;
+            let mut far = TcpStream::connect(address).await.unwrap();
+            tokio::select! {
+                _ = copy_bidirectional(&mut near, &mut far) => {}
+                () = is_cut.notified() => {}
+            }
+        }
+    });
+
+    // Each call gets one round of tries, so none can be waiting for a stream.
+    let client = semel::client::Client::new([url]).unwrap().resend_for(Duration::ZERO);
+    for _ in 0..2 {
+        for _ in 0..20 {
+            pay(&client).await;
+        }
+        cut.notify_one();
+        starts_streaming(&client, semel.replica(1)).await;
+        cut.notify_one();
     }
 }

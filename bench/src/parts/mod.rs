@@ -6,19 +6,21 @@ mod hot;
 mod latency;
 mod on_postgres;
 mod settling;
+mod stream;
 mod throughput;
 
 use anyhow::Result;
 
 use crate::{
     Bench,
-    peers::etcd::Etcd,
+    peers::{etcd::Etcd, postgres::Postgres},
     report::Table,
     semel::{Semel, Summary},
 };
 
 const CLIENTS: usize = 256;
 const PAIRS: &str = "--namespace plain --clients 256";
+const ONE_CLIENT: &str = "--namespace plain --clients 1";
 const BATCHES: &str = "--namespace plain --clients 8 --batch 100";
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -37,6 +39,8 @@ pub enum Part {
     Settling,
     /// The gateway beside its bare upstream
     Gateway,
+    /// Calls on a stream, beside unary calls, the peers and the release: see --release
+    Stream,
     /// What a record takes in etcd
     Bytes,
     /// A million live records
@@ -63,6 +67,7 @@ impl Part {
             Self::Hot => hot::one_subject(bench).await,
             Self::Settling => settling::beside_fixed_costs(bench).await,
             Self::Gateway => gateway::beside_upstream(bench).await,
+            Self::Stream => stream::beside_unary(bench).await,
             Self::Bytes => growth::bytes_per_record(bench).await,
             Self::Million => growth::million_records(bench).await,
             Self::Soak => growth::soak(bench).await,
@@ -78,4 +83,10 @@ impl Part {
 async fn on_new_etcd(bench: &Bench, replicas: usize, flags: &str) -> Result<Summary> {
     let etcd = Etcd::start(1).await?;
     Semel::on_etcd(bench, &etcd, replicas).await?.measure(bench, flags).await
+}
+
+/// One run on a new replica over a new server, with the default settings that the table gets.
+async fn on_new_postgres(bench: &Bench, flags: &str) -> Result<Summary> {
+    let postgres = Postgres::start(&[]).await?;
+    Semel::on_postgres(bench, &postgres).await?.measure(bench, flags).await
 }

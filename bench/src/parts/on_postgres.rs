@@ -5,26 +5,19 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::interval;
 
-use super::{BATCHES, PAIRS, on_new_etcd};
+use super::{BATCHES, ONE_CLIENT, PAIRS, on_new_etcd, on_new_postgres};
 use crate::{
     Bench,
     load::RESPONSE_BYTES,
     peers::postgres::{self, Postgres},
     report::{Rounds, Table, rounded},
-    semel::{Semel, Summary},
+    semel::Semel,
 };
 
 const MIB: f64 = (1 << 20) as f64;
-const ONE_CLIENT: &str = "--namespace plain --clients 1";
 /// What the guide advises for a large ledger: buffers for its index, and rare checkpoints.
 const FOR_MANY_RECORDS: [&str; 3] =
     ["shared_buffers=4GB", "max_wal_size=16GB", "checkpoint_timeout=15min"];
-
-/// One run on a new replica over a new server, with the default settings that the table gets.
-async fn on_new_postgres(bench: &Bench, flags: &str) -> Result<Summary> {
-    let postgres = Postgres::start(&[]).await?;
-    Semel::on_postgres(bench, &postgres).await?.measure(bench, flags).await
-}
 
 pub async fn speed(bench: &Bench) -> Result<Table> {
     const CALLS: &str = "Pairs a second, call by call";

@@ -15,7 +15,7 @@ use tokio::{
 };
 use tonic::{Code, Status};
 
-use super::{Client, replicas::Stub};
+use super::Client;
 use crate::proto::{Checkpoint, ExtendRequest, Reservation};
 
 /// One attempt at the work. Clones are the same attempt.
@@ -163,8 +163,7 @@ impl Attempt {
     pub(super) async fn extend(&self, checkpoint: Option<Checkpoint>) -> Result<(), Status> {
         let Some(Holder { client, extend, held_until }) = &self.0.holder else { return Ok(()) };
         let request = ExtendRequest { checkpoint, ..extend.clone() };
-        let extend = |mut ledger: Stub, call| async move { ledger.extend(call).await };
-        match client.replicas.timed_call(&request, None, client.resend_for, extend).await {
+        match client.replicas.timed_call(&request, client.resend_for).await {
             Ok((reply, sent)) => {
                 held_until.send_modify(|until| *until = end_of(reply.hold, sent).max(*until));
                 Ok(())

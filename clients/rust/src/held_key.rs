@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 use tracing::Instrument;
 
-use super::{Attempt, Client, replicas::Stub};
+use super::{Attempt, Client, call::Call};
 use crate::proto::{CommitRequest, ReleaseRequest, Response};
 
 /// The largest response that any policy keeps.
@@ -45,7 +45,7 @@ impl HeldKey {
             give_back_claims: self.attempt.gives_back_claims(),
             costs: self.attempt.true_costs(),
         };
-        self.finish(request, |mut ledger, call| async move { ledger.commit(call).await }).await
+        self.finish(request).await
     }
 
     /// If the attempt ends up abandoned, operators see the reason on its record.
@@ -56,25 +56,16 @@ impl HeldKey {
             reason: reason.to_owned(),
             costs: self.attempt.true_costs(),
         };
-        self.finish(request, |mut ledger, call| async move { ledger.release(call).await }).await
+        self.finish(request).await
     }
 
     /// Sends the attempt's last call from a task of its own, which outlives a caller that gives up.
-    async fn finish<Last, Reply, Call>(
-        mut self,
-        request: Last,
-        send: impl FnMut(Stub, tonic::Request<Last>) -> Call + Send + 'static,
-    ) -> Result<(), Status>
-    where
-        Last: Clone + Send + Sync + 'static,
-        Reply: Send,
-        Call: Future<Output = Result<tonic::Response<Reply>, Status>> + Send,
-    {
+    async fn finish(mut self, request: impl Call) -> Result<(), Status> {
         self.has_ended = true;
         let endings = self.client.endings.clone();
         let finishing = async move {
             let replicas = self.client.replicas.insisting();
-            let finished = replicas.call(&request, self.client.commit_for, send).await;
+            let finished = replicas.call(&request, self.client.commit_for).await;
             drop(self);
             finished.map(drop)
         };

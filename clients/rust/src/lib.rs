@@ -42,15 +42,18 @@
 //! Calls carry the trace of the current `tracing` span, where `tracing-opentelemetry` records it.
 
 mod attempt;
+mod call;
 mod channel;
 mod error;
 mod held_key;
 mod held_ticket;
+mod link;
 mod meter;
 mod places;
 pub mod proto;
 mod replicas;
 mod reserve;
+mod stream;
 mod trace;
 
 use std::{any::type_name, sync::Arc, time::Duration};
@@ -67,8 +70,8 @@ pub use self::{
     error::{Error, Failure, SetupError, reason},
 };
 use self::{
-    channel::channel, held_key::HeldKey, held_ticket::HeldTicket, replicas::Replicas,
-    replicas::is_passing, reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
+    channel::channel, held_key::HeldKey, held_ticket::HeldTicket, link::Transport,
+    replicas::Replicas, replicas::is_passing, reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
 };
 use crate::proto::{
     Outcome, Refusal, ReserveRequest, Response, UpdateClaimsRequest, UpdateClaimsResponse, Usage,
@@ -78,8 +81,14 @@ use crate::proto::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        channel::channel, held_key::HeldKey, held_ticket::HeldTicket, replicas::is_passing,
-        reserve::ReserveReply, trace::inject_trace,
+        call::Call,
+        channel::channel,
+        held_key::HeldKey,
+        held_ticket::HeldTicket,
+        link::{Link, Transport},
+        replicas::is_passing,
+        reserve::ReserveReply,
+        trace::inject_trace,
     };
 }
 
@@ -146,6 +155,14 @@ impl Client {
         Ok(self)
     }
 
+    /// Whether calls share one stream to the ledger, which costs much less than a unary call for
+    /// each. Turn this off behind a proxy that should balance each call. Default: true.
+    #[must_use]
+    pub fn use_stream(mut self, use_stream: bool) -> Self {
+        self.replicas.transport = if use_stream { Transport::Stream } else { Transport::Unary };
+        self
+    }
+
     /// How long a call is sent again while the ledger is unavailable. Default: 10 seconds.
     /// However short this is, every replica is tried.
     #[must_use]
@@ -192,9 +209,7 @@ impl Client {
         &self,
         request: UpdateClaimsRequest,
     ) -> Result<UpdateClaimsResponse, Status> {
-        let update =
-            |mut ledger: replicas::Stub, call| async move { ledger.update_claims(call).await };
-        self.replicas.call(&request, self.resend_for, update).await
+        self.replicas.call(&request, self.resend_for).await
     }
 }
 

@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use tonic::Status;
 use tracing::Instrument;
 
-use super::{Answer, Attempt, Client, Error, Failure, HeldTicket, attempt::Terms, replicas::Stub};
+use super::{Answer, Attempt, Client, Error, Failure, HeldTicket, attempt::Terms};
 use crate::proto::{
     AdmitRequest, AdmitResponse, GetUsageRequest, GetUsageResponse, Outcome, Response,
     SettleRequest, SettleResponse,
@@ -43,20 +43,18 @@ impl Client {
     /// Charges the rate limits for a request that has no key. The ticket is yours to settle. If the
     /// ledger's reply is lost, the call is sent again, so the request may be charged twice.
     pub async fn admit(&self, request: AdmitRequest) -> Result<AdmitResponse, Status> {
-        self.replicas.call(&request, self.resend_for, send_admit).await
+        self.replicas.call(&request, self.resend_for).await
     }
 
     /// Replaces a ticket's estimates by the true costs, and frees its places. It is sent again for
     /// as long as a Commit would be.
     pub async fn settle(&self, request: SettleRequest) -> Result<SettleResponse, Status> {
-        let settle = |mut ledger: Stub, call| async move { ledger.settle(call).await };
-        self.replicas.insisting().call(&request, self.commit_for, settle).await
+        self.replicas.insisting().call(&request, self.commit_for).await
     }
 
     /// Reads where a caller stands under its limits and quotas, and charges nothing.
     pub async fn get_usage(&self, request: GetUsageRequest) -> Result<GetUsageResponse, Status> {
-        let get = |mut ledger: Stub, call| async move { ledger.get_usage(call).await };
-        self.replicas.call(&request, self.resend_for, get).await
+        self.replicas.call(&request, self.resend_for).await
     }
 
     async fn take_ticket(
@@ -64,7 +62,7 @@ impl Client {
         request: AdmitRequest,
     ) -> Result<(AdmitResponse, Option<HeldTicket>), Status> {
         let (reply, sent): (AdmitResponse, _) =
-            self.replicas.timed_call(&request, None, self.resend_for, send_admit).await?;
+            self.replicas.timed_call(&request, self.resend_for).await?;
         let ticket = reply.admitted.then(|| {
             let terms = Terms::new(&self, request.hold, &request.costs, sent);
             let attempt = Attempt::exempt(terms, &reply.ticket, reply.hold);
@@ -72,13 +70,6 @@ impl Client {
         });
         Ok((reply, ticket))
     }
-}
-
-async fn send_admit(
-    mut ledger: Stub,
-    call: tonic::Request<AdmitRequest>,
-) -> Result<tonic::Response<AdmitResponse>, Status> {
-    ledger.admit(call).await
 }
 
 pub(super) async fn run<E, Work>(

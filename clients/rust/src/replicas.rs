@@ -8,33 +8,31 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
 use tokio::time::{Instant, sleep, timeout};
-use tonic::{
-    Code, Extensions, Request, Response, Status, metadata::MetadataMap, transport::Channel,
-};
+use tonic::{Code, Status, transport::Channel};
 use tonic_types::StatusExt;
-use tracing::Span;
 
-use super::{SetupError, channel::UnaryChannel, places::Places, reason};
-use crate::{
-    proto::{ErrorReason, ledger_client::LedgerClient},
-    trace::inject_trace,
+use super::{
+    SetupError,
+    call::Call,
+    link::{Link, Transport},
+    places::Places,
+    reason,
 };
+use crate::proto::ErrorReason;
 
 /// How long one replica has to answer, on top of any wait that the call asks for.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
-pub(super) type Stub = LedgerClient<UnaryChannel>;
-
 #[derive(Clone)]
 pub(super) struct Replicas {
-    channels: Arc<[Channel]>,
+    links: Arc<[Link]>,
     /// Calls go to this replica until it fails, so that they do not keep trying a dead replica.
     current: Arc<AtomicUsize>,
-    authorization: Option<HeaderValue>,
+    /// How a call is sent the first time.
+    pub transport: Transport,
     pub places: Arc<Places>,
     is_resent: fn(&Status) -> bool,
 }
@@ -46,9 +44,9 @@ impl Replicas {
         }
         let current = Arc::new(AtomicUsize::new(rand::random_range(0..channels.len())));
         Ok(Self {
-            channels: channels.into(),
+            links: channels.into_iter().map(Link::new).collect(),
             current,
-            authorization: None,
+            transport: Transport::Stream,
             places: Arc::new(Places::new()),
             is_resent: is_passing,
         })
@@ -62,38 +60,36 @@ impl Replicas {
     }
 
     pub fn set_token(&mut self, token: &str) -> Result<(), SetupError> {
-        let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.trim()))
-            .map_err(|_| SetupError::Token)?;
-        authorization.set_sensitive(true);
-        self.authorization = Some(authorization);
+        let links = self.links.iter().map(|link| link.with_token(token));
+        self.links = links.collect::<Result<_, _>>()?;
         Ok(())
     }
 
-    /// Sends the message until it gets a lasting answer or `resend_for` has passed.
-    pub async fn call<Message: Clone, Reply, Call>(
-        &self,
-        message: &Message,
-        resend_for: Duration,
-        send: impl FnMut(Stub, Request<Message>) -> Call,
-    ) -> Result<Reply, Status>
-    where
-        Call: Future<Output = Result<Response<Reply>, Status>>,
-    {
-        Ok(self.timed_call(message, None, resend_for, send).await?.0)
+    /// Sends the call until it gets a lasting answer or `resend_for` has passed.
+    pub async fn call<C: Call>(&self, call: &C, resend_for: Duration) -> Result<C::Reply, Status> {
+        Ok(self.timed_call(call, resend_for).await?.0)
     }
 
     /// Like [`Self::call`], but also returns when the answered call was sent, because a hold counts
-    /// from then. `wait` is set for a Reserve, and says how long the ledger may keep that call
-    /// waiting.
-    pub async fn timed_call<Message: Clone, Reply, Call>(
+    /// from then.
+    pub async fn timed_call<C: Call>(
         &self,
-        message: &Message,
+        call: &C,
+        resend_for: Duration,
+    ) -> Result<(C::Reply, Instant), Status> {
+        self.resend(None, resend_for, |link, transport| link.send(call, transport)).await
+    }
+
+    /// Like [`Self::timed_call`], where `send` sends the call once. `wait` is set for a Reserve,
+    /// and says how long the ledger may keep that call waiting.
+    pub async fn resend<'a, Reply, Sending>(
+        &'a self,
         wait: Option<Duration>,
         resend_for: Duration,
-        mut send: impl FnMut(Stub, Request<Message>) -> Call,
+        mut send: impl FnMut(&'a Link, Transport) -> Sending,
     ) -> Result<(Reply, Instant), Status>
     where
-        Call: Future<Output = Result<Response<Reply>, Status>>,
+        Sending: Future<Output = Result<Reply, Status>>,
     {
         let started = Instant::now();
         let answer_timeout = wait.unwrap_or_default().saturating_add(ANSWER_TIMEOUT);
@@ -107,37 +103,39 @@ impl Replicas {
                 .map_err(|_| Status::unavailable("too many calls are waiting for the ledger"))?;
             let replica = next.unwrap_or_else(|| self.current.load(Relaxed));
             let sent = Instant::now();
-            let ledger = Stub::new(UnaryChannel(self.channels[replica].clone()));
-            let call = send(ledger, self.request(message));
-            let status = match timeout(answer_timeout, call).await {
-                Ok(Ok(reply)) => return Ok((reply.into_inner(), sent)),
+            // One address may stand for many replicas, and a stream reaches only one of them. So a
+            // call is resent as a unary call, which a proxy can send elsewhere.
+            let transport = if failures == 0 { self.transport } else { Transport::Unary };
+            let link = &self.links[replica];
+            let status = match timeout(answer_timeout, send(link, transport)).await {
+                Ok(Ok(reply)) => return Ok((reply, sent)),
                 Ok(Err(status)) if (self.is_resent)(&status) => status,
                 Ok(Err(status)) => return Err(status),
                 Err(_) => Status::unavailable("the ledger did not answer in time"),
             };
             drop(place);
+            // For the same reason, later calls leave a stream whose replica seems to be failing.
+            if transport == Transport::Stream
+                && is_passing(&status)
+                && reason(&status) != ErrorReason::Overloaded
+            {
+                link.close_stream();
+            }
             failures += 1;
-            let next = *next.insert((replica + 1) % self.channels.len());
+            let next = *next.insert((replica + 1) % self.links.len());
             let _ = self.current.compare_exchange(replica, next, Relaxed, Relaxed);
 
             // The first address is tried twice, since one address may stand for many replicas.
-            if failures > self.channels.len() && started.elapsed() >= resend_for {
+            if failures > self.links.len() && started.elapsed() >= resend_for {
                 return Err(status);
             }
-            if failures >= self.channels.len() {
+            if failures >= self.links.len() {
                 let asked = status.get_details_retry_info().and_then(|info| info.retry_delay);
                 let jittered = backoff.mul_f32(rand::random_range(0.5..1.0));
                 sleep(jittered.max(asked.unwrap_or_default().min(resend_for))).await;
                 backoff = (backoff * 2).min(MAX_BACKOFF);
             }
         }
-    }
-
-    fn request<Message: Clone>(&self, message: &Message) -> Request<Message> {
-        let mut headers = HeaderMap::new();
-        headers.extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
-        inject_trace(&Span::current(), &mut headers);
-        Request::from_parts(MetadataMap::from_headers(headers), Extensions::new(), message.clone())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Sends Reserve, and frees the key if the reply never reaches the caller.
 
 use std::{
+    borrow::Cow,
     pin::Pin,
     sync::{
         Arc,
@@ -10,10 +11,10 @@ use std::{
 };
 
 use prost::Message;
-use tokio::{runtime::Handle, time::Instant};
-use tonic::{Code, Request, Status};
+use tokio::runtime::Handle;
+use tonic::{Code, Status};
 
-use super::{Attempt, Client, HeldKey, HeldTicket, attempt::Terms, is_passing, replicas::Stub};
+use super::{Attempt, Client, HeldKey, HeldTicket, attempt::Terms, is_passing, link::Link};
 use crate::proto::{GetRequest, Outcome, ReserveRequest, ReserveResponse, State, get_request};
 
 /// The longest wait that a policy can set.
@@ -93,24 +94,21 @@ impl Client {
         reserved
     }
 
-    async fn send_reserve(
-        &self,
+    async fn send_reserve<'a>(
+        &'a self,
         Reserve { request, was_sent }: &Reserve,
     ) -> Result<ReserveReply, Status> {
         let wait = request.wait.and_then(|wait| wait.try_into().ok()).unwrap_or(MAX_WAIT);
-        let send = |mut ledger: Stub, mut call: Request<ReserveRequest>| {
+        let send = |link: &'a Link, transport| async move {
             was_sent.store(true, Relaxed);
             let place = self.replicas.places.try_to_wait();
+            let mut request = Cow::Borrowed(request);
             if place.is_none() {
-                call.get_mut().wait = Some(prost_types::Duration::default());
+                request.to_mut().wait = Some(prost_types::Duration::default());
             }
-            async move {
-                let _place = place;
-                ledger.reserve(call).await
-            }
+            link.send(&*request, transport).await
         };
-        let (mut reply, sent): (ReserveResponse, Instant) =
-            self.replicas.timed_call(request, Some(wait), self.resend_for, send).await?;
+        let (mut reply, sent) = self.replicas.resend(Some(wait), self.resend_for, send).await?;
         let terms = || Terms::new(self, request.hold, &request.costs, sent);
         let hold = (reply.reservation.take()).map(|reservation| {
             HeldKey::keep(self.clone(), Attempt::acquired(terms(), reservation))
@@ -153,8 +151,7 @@ impl Client {
     /// The reservation of a Reserve that failed, if the Reserve applied all the same.
     async fn win_back(&self, request: &ReserveRequest) -> Result<Option<HeldKey>, Status> {
         let lookup = GetRequest { record: request.key.clone().map(get_request::Record::Key) };
-        let get = |mut ledger: Stub, call| async move { ledger.get(call).await };
-        let record = self.replicas.call(&lookup, self.resend_for, get).await?.record;
+        let record = self.replicas.call(&lookup, self.resend_for).await?.record;
         if record.is_none_or(|record| record.state() == State::Committed) {
             return Ok(None);
         }

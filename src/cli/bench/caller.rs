@@ -6,20 +6,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail, ensure};
-use tonic::{Code, Request, Status, metadata::AsciiMetadataValue, transport::Channel};
+use anyhow::{bail, ensure};
+use tokio::time::sleep;
+use tonic::{Code, Status};
 
 use super::{
     pace::Pace,
     report::{Cause, Kind, Report},
     sample::Samples,
 };
-use crate::proto::{
-    self, Outcome,
-    batch_request::{self, item::Call},
-    batch_response::item::Result as Answer,
-    get_request,
-    ledger_client::LedgerClient,
+use crate::{
+    client::internal::{self, Link, Transport},
+    proto::{
+        self, Outcome,
+        batch_request::{self, item::Call},
+        batch_response::item::Result as Answer,
+        get_request,
+    },
 };
 
 /// How many of its latest keys a client replays from.
@@ -27,12 +30,12 @@ const REMEMBERED: usize = 64;
 /// An older key may have reached the end of its retention, which is at least a second.
 const SURELY_KEPT: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
+const STREAM_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Caller {
     samples: Arc<Samples>,
-    ledger: LedgerClient<Channel>,
+    link: Arc<Link>,
     replica: usize,
-    authorization: Option<AsciiMetadataValue>,
     /// Each key's number, and when its Commit was sent.
     committed: VecDeque<(u64, Instant)>,
 }
@@ -48,26 +51,26 @@ struct Operation {
 type Ending = Result<Kind, Cause>;
 
 impl Caller {
-    pub fn new(samples: Arc<Samples>, channel: Channel, replica: usize) -> anyhow::Result<Self> {
-        let token = samples.args.connection.token();
-        let authorization = token.map(|token| format!("Bearer {token}").parse()).transpose();
-        let authorization = authorization.context("the token cannot be sent in a header")?;
-        Ok(Self {
-            samples,
-            ledger: LedgerClient::new(channel),
-            replica,
-            authorization,
-            committed: VecDeque::new(),
-        })
+    pub fn new(samples: Arc<Samples>, link: Arc<Link>, replica: usize) -> Self {
+        Self { samples, link, replica, committed: VecDeque::new() }
     }
 
     /// Finds a wrong address, token or namespace before the clock starts.
-    pub async fn connect(&mut self) -> Result<(), Status> {
+    pub async fn connect(&self) -> anyhow::Result<()> {
         let record = Some(get_request::Record::Key(self.samples.key(u64::MAX)));
-        match self.ledger.get(self.request(proto::GetRequest { record })).await {
-            Err(status) if status.code() != Code::NotFound => Err(status),
-            _ => Ok(()),
+        if let Err(status) = self.ask(&proto::GetRequest { record }).await {
+            ensure!(status.code() == Code::NotFound, status);
         }
+        let began = Instant::now();
+        while self.samples.args.stream && !self.link.is_streaming() {
+            ensure!(
+                began.elapsed() < STREAM_PATIENCE,
+                "no stream opens; --stream needs a ledger newer than 0.1.0, and a proxy that \
+                 carries streams"
+            );
+            sleep(PAUSE_AFTER_FAILURE).await;
+        }
+        Ok(())
     }
 
     pub async fn work(mut self, pace: Arc<Pace>, report: Arc<Report>) -> anyhow::Result<()> {
@@ -79,19 +82,17 @@ impl Caller {
             };
             report.add(self.replica, &endings, due.elapsed());
             if endings.iter().any(Result::is_err) {
-                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                sleep(PAUSE_AFTER_FAILURE).await;
             }
         }
         Ok(())
     }
 
     async fn admit(&mut self) -> Ending {
-        let request = self.request(self.samples.admit(self.samples.new_number()));
-        let proto::AdmitResponse { admitted, ticket, .. } =
-            self.ledger.admit(request).await?.into_inner();
+        let request = self.samples.admit(self.samples.new_number());
+        let proto::AdmitResponse { admitted, ticket, .. } = self.ask(&request).await?;
         if admitted && self.samples.args.settle {
-            let costs = self.samples.true_costs();
-            self.ledger.settle(self.request(proto::SettleRequest { ticket, costs })).await?;
+            self.ask(&proto::SettleRequest { ticket, costs: self.samples.true_costs() }).await?;
         }
         Ok(if admitted { Kind::Admit } else { Kind::Refused })
     }
@@ -182,12 +183,12 @@ impl Caller {
         let answers = match calls.pop_if(|_| self.samples.args.batch.is_none()) {
             _ if count == 0 => Ok(Vec::new()),
             Some(Call::Reserve(call)) => {
-                let answer = self.ledger.reserve(self.request(call)).await;
-                answer.map(|answer| vec![Ok(Answer::Reserve(answer.into_inner()))])
+                let answer = self.ask(&call).await;
+                answer.map(|answer| vec![Ok(Answer::Reserve(answer))])
             }
             Some(Call::Commit(call)) => {
-                let answer = self.ledger.commit(self.request(call)).await;
-                answer.map(|answer| vec![Ok(Answer::Commit(answer.into_inner()))])
+                let answer = self.ask(&call).await;
+                answer.map(|answer| vec![Ok(Answer::Commit(answer))])
             }
             _ => self.send_batch(calls).await,
         };
@@ -197,19 +198,16 @@ impl Caller {
     async fn send_batch(&mut self, calls: Vec<Call>) -> Result<Vec<Result<Answer, Cause>>, Status> {
         let items =
             calls.into_iter().map(|call| batch_request::Item { call: Some(call) }).collect();
-        let answer = self.ledger.batch(self.request(proto::BatchRequest { items })).await?;
-        let results = answer.into_inner().items.into_iter().map(|item| match item.result {
+        let answer = self.ask(&proto::BatchRequest { items }).await?;
+        let results = answer.items.into_iter().map(|item| match item.result {
             Some(Answer::Failure(failure)) => Err(failure.into()),
             result => result.ok_or(Cause { code: Code::Unknown, is_overload: false }),
         });
         Ok(results.collect())
     }
 
-    fn request<M>(&self, message: M) -> Request<M> {
-        let mut request = Request::new(message);
-        if let Some(authorization) = &self.authorization {
-            request.metadata_mut().insert("authorization", authorization.clone());
-        }
-        request
+    async fn ask<C: internal::Call>(&self, call: &C) -> Result<C::Reply, Status> {
+        let transport = if self.samples.args.stream { Transport::Stream } else { Transport::Unary };
+        self.link.send(call, transport).await
     }
 }

@@ -22,6 +22,7 @@ use self::{
     sample::Samples,
 };
 use super::{connection::Connection, duration, output::Format};
+use crate::client::internal::Link;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -53,6 +54,10 @@ pub struct Args {
     /// Send this many operations in each Batch call
     #[arg(long, value_name = "ITEMS", value_parser = value_parser!(u32).range(1..=1000))]
     batch: Option<u32>,
+
+    /// Send the calls on one stream to each replica, as the Rust client does
+    #[arg(long, conflicts_with = "batch")]
+    stream: bool,
 
     /// The share of operations that replay a committed key, from 0 to 1
     #[arg(long, value_name = "SHARE", default_value_t = 0.0)]
@@ -102,19 +107,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     );
     ensure!(args.batch.is_none() || args.admits == 0.0, "a Batch cannot carry --admits");
 
-    let channels = args.connection.channels()?;
+    let links = links(&args.connection)?;
     let samples = Arc::new(Samples::new(args));
     let args = &samples.args;
     let mut callers = Vec::new();
     for client in 0..args.clients as usize {
-        let replica = client % channels.len();
-        callers.push(Caller::new(samples.clone(), channels[replica].clone(), replica)?);
+        let replica = client % links.len();
+        callers.push(Caller::new(samples.clone(), links[replica].clone(), replica));
     }
-    for (caller, url) in callers.iter_mut().zip(&args.connection.ledger) {
+    for (caller, url) in callers.iter().zip(&args.connection.ledger) {
         caller.connect().await.with_context(|| format!("cannot load {url}"))?;
     }
 
-    let report = Arc::new(Report::new(channels.len()));
+    let report = Arc::new(Report::new(links.len()));
     let pace = Pace::start(args);
     let mut clients = JoinSet::new();
     for caller in callers {
@@ -143,6 +148,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     ensure!(failed == 0, "{failed} operations failed");
     ensure!(Kind::ALL.iter().any(|kind| summary.count(*kind) > 0), "no operation succeeded");
     Ok(())
+}
+
+fn links(connection: &Connection) -> anyhow::Result<Vec<Arc<Link>>> {
+    let link = |channel| match connection.token() {
+        Some(token) => Ok(Arc::new(Link::new(channel).with_token(token)?)),
+        None => Ok(Arc::new(Link::new(channel))),
+    };
+    connection.channels()?.into_iter().map(link).collect()
 }
 
 async fn show_progress(report: Arc<Report>) {

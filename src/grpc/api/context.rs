@@ -1,4 +1,4 @@
-//! A call's deadline and trace, from its metadata.
+//! A call's deadline and trace.
 
 use std::time::Duration;
 
@@ -16,11 +16,14 @@ const TIME_TO_ANSWER: Duration = Duration::from_millis(250);
 
 pub fn of(metadata: &MetadataMap) -> Context {
     let text = |name| metadata.get(name)?.to_str().ok();
-    let timeout = text("grpc-timeout").and_then(parse_timeout);
+    new(text("grpc-timeout").and_then(parse_timeout), text("traceparent"))
+}
+
+pub fn new(timeout: Option<Duration>, traceparent: Option<&str>) -> Context {
+    let patience = timeout.map(|timeout| timeout - (timeout / 10).min(TIME_TO_ANSWER));
     Context {
-        deadline: timeout
-            .map(|timeout| Instant::now() + timeout - (timeout / 10).min(TIME_TO_ANSWER)),
-        trace: own_trace().or_else(|| parse_traceparent(text("traceparent")?)).unwrap_or_default(),
+        deadline: patience.and_then(|patience| Instant::now().checked_add(patience)),
+        trace: own_trace().or_else(|| parse_traceparent(traceparent?)).unwrap_or_default(),
         namespace: None,
     }
 }

@@ -6,6 +6,7 @@ mod context;
 mod ledger;
 mod observer;
 mod status;
+mod streamed;
 
 use std::sync::Arc;
 
@@ -43,19 +44,32 @@ impl Api {
         call: impl AsyncFnOnce(&Engine, Q, &Context) -> Result<A, Error>,
     ) -> Reply<A::Response> {
         let (caller, context) = (caller(&request)?, context::of(request.metadata()));
-        let request = request.into_inner();
-        let (namespace, allowed) = authorise(&caller, &request);
+        self.answer_to(&caller, method, request.into_inner(), context, call)
+            .await
+            .map(Response::new)
+    }
+
+    /// Unary calls and the calls on a stream both come here.
+    async fn answer_to<Q: Addressed, A: Observed>(
+        &self,
+        caller: &Caller,
+        method: &'static str,
+        request: Q,
+        context: Context,
+        call: impl AsyncFnOnce(&Engine, Q, &Context) -> Result<A, Error>,
+    ) -> Result<A::Response, Status> {
+        let (namespace, allowed) = authorise(caller, &request);
         let result = match allowed {
             Ok(()) => call(&self.engine, request, &Context { namespace, ..context }).await,
             Err(error) => Err(error),
         };
         self.observer.call(method, namespace, &result);
         match result {
-            Ok(answer) => Ok(Response::new(answer.into_response())),
-            Err(error @ Error::UnknownNamespace(_)) => Err(self.with_usable_names(error, &caller)),
+            Ok(answer) => Ok(answer.into_response()),
+            Err(error @ Error::UnknownNamespace(_)) => Err(self.with_usable_names(error, caller)),
             // A caller that may use only some namespaces is not told whether any others exist.
             Err(error @ Error::NotAllowed) if namespace.is_some_and(|id| !caller.may_use(id)) => {
-                Err(self.with_usable_names(error, &caller))
+                Err(self.with_usable_names(error, caller))
             }
             Err(error) => Err(error.into()),
         }

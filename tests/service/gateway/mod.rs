@@ -10,5 +10,5 @@ mod identity;
 mod operations;
 mod policies;
 mod replays;
-mod rig;
+pub mod rig;
 mod streams;

@@ -1,10 +1,11 @@
 //! `semel bench` and its exit code.
 
-use super::fixtures::Run;
-use crate::ledger::vocabulary::*;
+use super::fixtures::{Run, operator};
+use crate::{ledger::vocabulary::*, stream::client::streamed_calls};
 
+/// Only `--operations` ends the run, however slow the machine is.
 fn bench(semel: &Replica) -> Launch {
-    Launch::new("bench").flag("--ledger", format!("http://{}", semel.address))
+    operator(semel, "bench --duration 10m")
 }
 
 #[tokio::test]
@@ -24,6 +25,14 @@ async fn settle_replaces_every_estimate() {
         bench(&semel).flag("--operations", "40").flag("--clients", "2").flag("--scopes", "1");
     Run::of(load.flag("--admits", "0.5").arg("--settle")).await.text();
     assert_eq!(semel.get_usage("bench-0", &[]).await[0].used, 40 * 700);
+}
+
+#[tokio::test]
+async fn with_stream_every_call_is_streamed() {
+    let semel = Cluster::start(Store::Embedded, 1, PLAIN).await;
+    let run = Run::of(bench(&semel).flag("--operations", "50").arg("--stream").arg("--json"));
+    assert_eq!(run.await.json()["operations"]["new"]["count"], 50);
+    assert_eq!(streamed_calls(&semel).await, 100.);
 }
 
 #[tokio::test]

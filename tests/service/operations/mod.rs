@@ -3,7 +3,7 @@
 mod access;
 mod admin;
 mod bench;
-mod collector;
+pub mod collector;
 mod commands;
 mod doctor;
 mod encryption;

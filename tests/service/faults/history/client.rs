@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, iter::repeat_with, sync::Arc, time::Duration};
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{FutureExt, join, join_all};
 use rand::{random, random_bool, random_range};
 use tokio::time::{Instant, sleep};
 
@@ -16,6 +16,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(7);
 /// Longer than a replica waits for the store.
 const PATIENCE: Duration = Duration::from_secs(8);
 const LARGEST_ROUND: usize = 128;
+const STREAMED_ROUNDS: f64 = 0.3;
 
 pub struct Client {
     recorder: Arc<Recorder>,
@@ -38,7 +39,7 @@ impl Client {
         }
     }
 
-    /// Sends a few calls alone, and at the same time a Batch.
+    /// Sends a few calls alone, and at the same time many in a Batch or on a stream.
     async fn round(&mut self) -> Vec<Operation> {
         let (size, now) = (random_range(1..=LARGEST_ROUND), Instant::now());
         let due = self.plans.extract_if(.., |(time, _)| *time <= now);
@@ -59,7 +60,11 @@ impl Client {
         let hangs_up = random_bool(0.01);
         let patience = if hangs_up { Duration::from_millis(random_range(0..30)) } else { PATIENCE };
         let alone = alone.into_iter().map(|call| self.recorder.send(self.replica, call, patience));
-        let batch = self.recorder.send_batch(self.replica, batch, patience);
+        let batch = if random_bool(STREAMED_ROUNDS) {
+            self.recorder.send_streamed(self.replica, batch, patience).left_future()
+        } else {
+            self.recorder.send_batch(self.replica, batch, patience).right_future()
+        };
         let (alone, batch) = join(join_all(alone), batch).await;
         [alone, batch].concat()
     }

@@ -10,8 +10,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, stream};
-use semel::proto::{ListClaimsResponse, admin_client::AdminClient};
+use futures_util::{StreamExt, future::join_all, stream};
+use semel::{
+    client::internal::Link,
+    proto::{ListClaimsResponse, admin_client::AdminClient},
+};
 use tokio::{task::JoinSet, time::timeout};
 use tonic::transport::Channel;
 
@@ -34,6 +37,7 @@ pub struct History {
 
 pub struct Recorder {
     replicas: Vec<Channel>,
+    streams: Vec<Link>,
     began: Instant,
     operations: Mutex<Vec<Operation>>,
     sent: AtomicUsize,
@@ -45,6 +49,7 @@ impl Recorder {
     /// Runs the clients for as long as `meanwhile` takes, and then reads everything once more.
     pub async fn record(replicas: Vec<Channel>, meanwhile: impl AsyncFnOnce(&Self)) -> History {
         let recorder = Arc::new(Self {
+            streams: replicas.iter().cloned().map(Link::new).collect(),
             replicas,
             began: Instant::now(),
             operations: Mutex::default(),
@@ -105,6 +110,22 @@ impl Recorder {
             .zip(answers)
             .map(|(call, answer)| self.keep(call, answer, start))
             .collect()
+    }
+
+    /// Sends the calls at once, on the stream that all clients share.
+    pub async fn send_streamed(
+        &self,
+        replica: usize,
+        calls: Vec<Call>,
+        patience: Duration,
+    ) -> Vec<Operation> {
+        let (stream, start) =
+            (&self.streams[replica % self.streams.len()], self.start(calls.len()));
+        let send = |call| async move {
+            let answer = timeout(patience, wire::send_streamed(stream, &call)).await;
+            self.keep(call, answer.unwrap_or(Answer::Unknown), start)
+        };
+        join_all(calls.into_iter().map(send)).await
     }
 
     fn replica(&self, index: usize) -> Channel {

@@ -1,5 +1,6 @@
 //! Sends a history's calls to a replica, and reads their answers.
 
+use semel::client::internal::{Link, Transport};
 use semel::proto::{
     self, ErrorReason, Outcome, State, batch_request::item::Call as Item,
     batch_response::item::Result as ItemResult, get_request, ledger_client::LedgerClient,
@@ -62,6 +63,17 @@ pub async fn send_batch(replica: Channel, calls: &[Call]) -> Vec<Answer> {
         Ok(reply) => reply.into_inner().items.into_iter().map(answer).collect(),
         Err(status) => vec![failed(&status); calls.len()],
     }
+}
+
+/// The call must be one that a batch can hold. It is a unary call while no stream is open.
+pub async fn send_streamed(replica: &Link, call: &Call) -> Answer {
+    let answer = match item(call) {
+        Item::Reserve(call) => replica.send(&call, Transport::Stream).await.map(reserved),
+        Item::Commit(call) => replica.send(&call, Transport::Stream).await.map(|_| Answer::Done),
+        Item::Extend(call) => replica.send(&call, Transport::Stream).await.map(|_| Answer::Done),
+        Item::Release(call) => replica.send(&call, Transport::Stream).await.map(|_| Answer::Done),
+    };
+    answer.unwrap_or_else(|status| failed(&status))
 }
 
 pub fn listing(tenant: Tenant) -> proto::ListClaimsRequest {
