@@ -171,7 +171,8 @@ test-go: go-tools $(BINARY)
 .PHONY: java-programs java-driver lint-java test-java
 
 JAVA_BUILT = tests/java/programs/target/built
-JAVA_SOURCES := $(shell find clients/java tests/java proto -name target -prune -o -type f ! -name '*.md' -print)
+JAVA_SOURCES := $(shell find clients/java tests/java proto tests/interceptors/proto \
+	-name target -prune -o -type f ! -name '*.md' -print)
 
 # This also installs the client in Maven's local repository, where the README's test finds it.
 $(JAVA_BUILT): $(JAVA_SOURCES)
@@ -191,6 +192,7 @@ lint-java: java-programs
 	scripts/lint-java
 
 test-java: $(BINARY) java-programs
+	@scripts/need buf
 	scripts/java org.junit.platform.console.ConsoleLauncher execute --disable-banner --fail-if-no-tests \
 		--scan-classpath tests/java/programs/target/test-classes
 
@@ -230,13 +232,13 @@ test-python: $(BINARY) python-client
 	@scripts/need etcd pg_config redis-server
 	scripts/pytest clients/python/tests examples/recipes
 
-test-http: $(BINARY) python-client node-client go-programs
+test-http: $(BINARY) python-client node-client go-programs java-programs
 	scripts/test-http
 
 .PHONY: test-clients rust-driver python-driver node-driver
 
 # Python's and Java's clients have a blocking form too.
-CLIENTS ?= python python-blocking node go
+CLIENTS ?= python python-blocking node go java java-blocking
 LANGUAGES = $(sort $(CLIENTS:-blocking=))
 DRIVERS = $(LANGUAGES:%=%-driver)
 
@@ -264,16 +266,16 @@ node-driver: node-client
 
 .PHONY: test-interceptors
 
-test-interceptors: $(BINARY) python-client go-programs clients/node/node_modules/.package-lock.json
+test-interceptors: $(BINARY) python-client go-programs java-programs clients/node/node_modules/.package-lock.json
 	scripts/pytest tests/interceptors
 
 .PHONY: test-receipts measure-receipts
 
-test-receipts: $(BINARY) python-client node-client go-programs
+test-receipts: $(BINARY) python-client node-client go-programs java-programs
 	@scripts/need etcd pg_config
 	scripts/test-receipts
 
-measure-receipts: $(if $(SEMEL_BINARY),,release) python-client node-client go-programs
+measure-receipts: $(if $(SEMEL_BINARY),,release) python-client node-client go-programs java-programs
 	@scripts/need etcd pg_config
 	SEMEL_BINARY=$(or $(SEMEL_BINARY),$(CURDIR)/target/release/semel) \
 		scripts/test-receipts -s -o python_files=measure.py

@@ -16,6 +16,7 @@ APPLICATIONS = {
     "flask": [sys.executable, FOLDER / "apps/wsgi.py", "flask", "--preload"],
     "express": ["node", FOLDER / "apps/express.js"],
     "net-http": ["env", "GORACE=halt_on_error=1", FOLDER / "../../target/go/httpapp"],
+    "spring": [FOLDER / "../../scripts/java", "semel.testing.ScenarioApplication"],
 }
 EDGES = ["gateway", *APPLICATIONS]
 

@@ -18,6 +18,7 @@ COMMANDS = {
     "python": [sys.executable, FOLDER / "workers/worker.py"],
     "node": ["node", FOLDER / "workers/worker.js"],
     "go": ["env", "GORACE=halt_on_error=1", FOLDER / "../../target/go/worker"],
+    "java": [FOLDER / "../../scripts/java", "semel.testing.ReceiptsWorker"],
 }
 LIBRARIES = {
     "psycopg": "python",
@@ -27,12 +28,14 @@ LIBRARIES = {
     "django": "python",
     "pg": "node",
     "database-sql": "go",
+    "jdbc": "java",
 }
 MIDDLEWARES = {
     "asgi-psycopg-async": "python",
     "asgi-sqlalchemy": "python",
     "express": "node",
     "net-http": "go",
+    "servlet": "java",
 }
 ADAPTERS = LIBRARIES | MIDDLEWARES
 BARE = {"python-bare": "python", "node-bare": "node"}

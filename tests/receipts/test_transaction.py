@@ -52,7 +52,7 @@ def test_work_that_sends_commit_fails_and_pays_once(send, database, key):
     assert len(database.payouts(key)) == 1
 
 
-@pytest.mark.parametrize("adapter", ["psycopg", "pg", "database-sql"])
+@pytest.mark.parametrize("adapter", ["psycopg", "pg", "database-sql", "jdbc"])
 def test_a_receipt_is_filled_only_by_the_transaction_that_opened_it(send, database, key):
     # The nested comment hides the command from Node's check of each query.
     assert "the work ended the transaction" in send(sql="/* /* */ */ ROLLBACK").text
@@ -79,6 +79,25 @@ def test_node_refuses_to_begin_or_end_a_transaction(send, database, key):
 )
 def test_node_allows_savepoints_and_quoted_commands(send, sql, database, key):
     assert [send(sql=sql).text] == database.payouts(key)
+
+
+@pytest.mark.parametrize("adapter", ["jdbc", "servlet"])
+@pytest.mark.parametrize(("then", "call"), [("commit", "commit"), ("swallow", "rollback")])
+def test_java_refuses_to_end_the_transaction(send, then, call, database, key):
+    assert f"the work must not call {call}" in send(then=then).text
+    assert database.payouts(key) == []
+
+
+@pytest.mark.parametrize("adapter", ["jdbc"])
+def test_closing_the_connection_in_java_keeps_its_writes(send, database, key):
+    assert [send(then="close").text] == database.payouts(key)
+
+
+@pytest.mark.parametrize("adapter", ["jdbc"])
+@pytest.mark.parametrize("has_key", [True, False])
+def test_java_work_that_ignores_a_failed_statement_fails(send, has_key, ledgers, database, key):
+    assert send(ledgers.optional, key=key if has_key else "", then="ignore").status_code == 500
+    assert database.payouts(key if has_key else "") == []
 
 
 def test_the_manuals_own_statements_notice_a_rollback(workers, database, key):

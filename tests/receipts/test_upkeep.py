@@ -14,7 +14,7 @@ from rig import BEFORE_COMMIT, FOLDER, LIBRARIES
 from semel.receipts import _sql
 from semel.v1 import ledger_pb2 as pb
 
-ONE_FOR_EACH_LANGUAGE = ["psycopg", "pg", "database-sql"]
+ONE_FOR_EACH_LANGUAGE = ["psycopg", "pg", "database-sql", "jdbc"]
 
 
 @pytest.fixture(params=LIBRARIES)
@@ -159,6 +159,7 @@ def test_the_manual_and_every_language_have_the_same_sql():
     manual = (FOLDER / "../../docs/reference/receipts.md").read_text()
     node = (FOLDER / "../../clients/node/src/receipts/sql.ts").read_text()
     go = (FOLDER / "../../clients/go/internal/receipt/sql.go").read_text()
+    java = (FOLDER / "../../clients/java/src/main/java/semel/jdbc/Sql.java").read_text()
     python = {name: sql for name, sql in vars(_sql).items() if name.isupper()}
 
     def words(statements):
@@ -167,4 +168,5 @@ def test_the_manual_and_every_language_have_the_same_sql():
     assert words(re.findall(r"```sql\n-- (\w+)\n(.*?)```", manual, re.DOTALL)) == words(python)
     assert words(re.findall(r'const (\w+) = [`"]\\?(.*?)[`"];', node, re.DOTALL)) == words(python)
     assert [*map(str.split, re.findall("`(.*?)`", go, re.DOTALL))] == [*words(python).values()]
+    assert words(re.findall(r'String (\w+) =\s+"""(.*?)"""', java, re.DOTALL)) == words(python)
     assert command("migration") == _sql.MIGRATION

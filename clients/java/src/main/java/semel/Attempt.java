@@ -6,6 +6,7 @@ import java.net.http.HttpTimeoutException;
 import java.sql.SQLTimeoutException;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
@@ -110,6 +111,13 @@ public final class Attempt {
   }
 
   /**
+   * Returns the failure that {@link #noEffect} marked last, for adapters that must recognise it.
+   */
+  public Optional<Throwable> markedNoEffect() {
+    return Optional.ofNullable(harmlessFailure);
+  }
+
+  /**
    * Sets the few words that operators read in the record if this attempt is abandoned. The default
    * is the type of the failure. A failure's message is never stored, since it could hold a secret.
    */
@@ -119,11 +127,6 @@ public final class Attempt {
 
   Map<String, Long> costs() {
     return Map.copyOf(costs);
-  }
-
-  @SuppressWarnings("ReferenceEquality") // Only the very failure that was marked is harmless.
-  boolean hadNoEffect(Throwable failure) {
-    return Futures.cause(failure) == harmlessFailure;
   }
 
   String releaseReason(Throwable thrown) {

@@ -48,14 +48,14 @@ final class Replica {
   private volatile Moment nextReconnect = Moment.now();
 
   Replica(String url, ChannelCredentials tls) {
-    var parts = URI.create(url);
-    boolean isSecure = "https".equals(parts.getScheme());
-    if (!isSecure && (!"http".equals(parts.getScheme()) || tls != null)) {
+    boolean isSecure = url.startsWith("https://");
+    if (!isSecure && (!url.startsWith("http://") || tls != null)) {
       throw new IllegalArgumentException(
           "'"
               + url
               + "' must start with https://, or with http:// where there are no TLS settings");
     }
+    var parts = URI.create(url);
     if (parts.getHost() == null || !parts.getPath().matches("/?")) {
       throw new IllegalArgumentException("'" + url + "' must have a host, and no path");
     }

@@ -183,7 +183,7 @@ final class Run {
     var release =
         ReleaseRequest.newBuilder()
             .setToken(reply.getReservation().getToken())
-            .setNoEffect(attempt.hadNoEffect(failure))
+            .setNoEffect(attempt.markedNoEffect().equals(Optional.of(Futures.cause(failure))))
             .setReason(attempt.releaseReason(failure))
             .putAllCosts(attempt.costs());
     if (!release.getNoEffect()) {

@@ -1,0 +1,2 @@
+/** Receipts in your own PostgreSQL database. Start with {@link semel.jdbc.Receipts}. */
+package semel.jdbc;
