@@ -14,6 +14,7 @@ SERVERS = {
     "python-threads": [sys.executable, FOLDER / "apps/python.py", "threads"],
     "python-aio": [sys.executable, FOLDER / "apps/python.py", "aio"],
     "go": ["env", "GORACE=halt_on_error=1", FOLDER / "../../target/go/grpcserver"],
+    "java": [FOLDER / "../../scripts/java", "semel.testing.PaymentsServer"],
 }
 
 

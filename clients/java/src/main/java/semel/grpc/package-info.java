@@ -1,0 +1,2 @@
+/** Protects a gRPC server's unary methods. Start with {@link semel.grpc.SemelInterceptor}. */
+package semel.grpc;
