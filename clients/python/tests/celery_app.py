@@ -12,6 +12,8 @@ from semel.celery import OnceTask
 app = Celery(broker=os.environ["BROKER"], backend=os.environ["BROKER"])
 # Redis delivers a dead worker's message again after this many seconds.
 app.conf.broker_transport_options = {"visibility_timeout": int(os.environ["VISIBILITY"])}
+# A dead letter must not follow its task's route back to the workers.
+app.conf.task_routes = {"*": {"queue": "celery", "exchange": "celery", "routing_key": "celery"}}
 
 
 class Payment(OnceTask):
@@ -34,6 +36,13 @@ def pay(self, runs, does):
         raise semel.NoEffect
     if does == "retries" and is_first:
         raise self.retry(countdown=0)
+    if does == "retries and returns" and is_first:
+        self.retry(countdown=0, throw=False)
+        return None
+    if does == "cannot send its retry" and is_first:
+        raise self.retry(countdown=0, serializer="unknown")
+    if does == "retries once at most":
+        raise self.retry(countdown=0, max_retries=1)
     if does == "hangs" and is_first:
         time.sleep(60)
     return {"paid": does}
@@ -42,3 +51,4 @@ def pay(self, runs, does):
 app.task(pay, name="careful", base=Payment, bind=True)
 app.task(pay, name="resuming", base=Payment, bind=True, resume=True)
 app.task(pay, name="impatient", base=Payment, bind=True, resume=True, max_retries=2)
+app.task(pay, name="retrying", base=Payment, bind=True, autoretry_for=[Exception])

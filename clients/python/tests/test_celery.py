@@ -78,6 +78,7 @@ class Message:
         """The reason of each."""
         with redis.from_url(self.broker) as connection:
             letters = [json.loads(it)["headers"] for it in connection.lrange("dead-letters", 0, -1)]
+        assert not any(letter["retries"] for letter in letters)
         return [letter["semel_reason"] for letter in letters if letter["id"] == self.id]
 
 
@@ -101,6 +102,9 @@ def test_a_duplicate_gets_the_first_result_and_a_conflict_is_a_dead_letter(messa
         ("careful", "no effect", [1, 1]),
         ("resuming", "fails once", [1, 2]),
         ("resuming", "retries", [1, 2]),
+        ("resuming", "retries and returns", [1, 2]),
+        ("resuming", "cannot send its retry", [1, 2]),
+        ("retrying", "no effect", [1, 1]),
     ],
 )
 def test_a_failure_is_retried_where_that_is_safe(message, task, does, attempts):
@@ -110,11 +114,15 @@ def test_a_failure_is_retried_where_that_is_safe(message, task, does, attempts):
 
 
 @pytest.mark.parametrize(
-    ("task", "attempts", "reason"),
-    [("careful", [1], "idempotency_unresolved"), ("impatient", [1, 2, 3], "failed")],
+    ("task", "does", "attempts", "reason"),
+    [
+        ("careful", "fails", [1], "idempotency_unresolved"),
+        ("impatient", "fails", [1, 2, 3], "failed"),
+        ("resuming", "retries once at most", [1, 2], "failed"),
+    ],
 )
-def test_a_failure_that_cannot_be_retried_is_a_dead_letter(message, task, attempts, reason):
-    message.send(task, "fails")
+def test_a_failure_that_cannot_be_retried_is_a_dead_letter(message, task, does, attempts, reason):
+    message.send(task, does)
     assert str(message.result()) == reason
     assert (message.attempts(), message.dead_letters()) == (attempts, [reason])
 

@@ -3,11 +3,12 @@
 from typing import Any, NoReturn
 
 from celery import Task
-from celery.exceptions import Reject, TaskPredicate
+from celery.exceptions import Reject, Retry, TaskPredicate
 from kombu.utils import json
 
 from ._attempt import Attempt
 from ._client import Client
+from ._errors import NoEffect
 from ._ledger import log
 from ._verdict import RETRY_DELAY, Action, Verdict
 from .v1 import ledger_pb2 as pb
@@ -41,6 +42,8 @@ class OnceTask(Task):  # type: ignore[misc]
     default_retry_delay = RETRY_DELAY
     # Waiting for a key or a limit counts as a retry, so Celery's usual three would be too few.
     max_retries: int | None = None
+    # `autoretry_for` would hide this exception, and its attempt would then be abandoned.
+    dont_autoretry_for: tuple[type[Exception], ...] = (NoEffect,)
 
     # A message must stay with the broker until its verdict is known.
     acks_late = True
@@ -63,6 +66,23 @@ class OnceTask(Task):  # type: ignore[misc]
             request.resume = self.resume
         return request
 
+    def retry(self, *args: Any, **kwargs: Any) -> Any:
+        """Celery's own. It also notes what came of the call, which the task may catch or ignore."""
+        request = self.request
+        try:
+            request.semel_retry = super().retry(*args, **kwargs)
+        except Retry as retry:
+            request.semel_retry = retry
+            raise
+        except Reject as error:
+            # Celery would drop a message whose retry it could not send.
+            request.semel_retry = Reject(error.reason, requeue=True)
+            raise request.semel_retry from None
+        except Exception:
+            request.semel_has_given_up = True
+            raise
+        return request.semel_retry
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.request.called_directly:
             return super().__call__(*args, **kwargs)
@@ -71,6 +91,9 @@ class OnceTask(Task):  # type: ignore[misc]
         def work(attempt: Attempt) -> pb.Response:
             self.request.semel = attempt
             results.append(self.run(*args, **kwargs))
+            # After a Commit, the retry would be acknowledged as a duplicate and never run.
+            if retry := self.request.get("semel_retry"):
+                raise retry
             return _to_keep(results[0])
 
         try:
@@ -84,27 +107,30 @@ class OnceTask(Task):  # type: ignore[misc]
             raise verdict.error
         if verdict.action is Action.ACKNOWLEDGE:
             return results[0] if results else _from_kept(verdict.response)
-        has_retries = self.max_retries is None or self.request.retries < self.max_retries
-        if verdict.action is Action.RETRY and has_retries:
+        if verdict.action is Action.RETRY and self._has_retries():
             self._retry(verdict)
         self._dead_letter(verdict)
+
+    def _has_retries(self) -> bool:
+        """The task may have given `retry` a lower limit than its `max_retries`."""
+        if self.request.get("semel_has_given_up"):
+            return False
+        return self.max_retries is None or self.request.retries < self.max_retries
 
     def _retry(self, verdict: Verdict) -> NoReturn:
         if verdict.reason == "failed":
             log.warning("task %s has failed", self.request.id, exc_info=verdict.error)
-        try:
-            raise self.retry(exc=verdict.error, countdown=min(verdict.delay, MAX_COUNTDOWN))
-        except Reject as error:
-            # Celery drops a message whose retry it could not send.
-            raise Reject(error.reason, requeue=True) from None
+        raise self.retry(exc=verdict.error, countdown=min(verdict.delay, MAX_COUNTDOWN))
 
     def _dead_letter(self, verdict: Verdict) -> NoReturn:
         """Sends a copy, because most brokers drop a message that is merely rejected."""
         if not self.request.is_eager:
-            letter = self.signature_from_request(queue=self.dead_letter_queue)
+            queue = self.dead_letter_queue
+            # The task's own exchange and routing key would take the copy back to the workers.
+            letter = self.signature_from_request(queue=queue, exchange="", routing_key=queue)
             headers = {**(self.request.headers or {}), REASON_HEADER: verdict.reason}
             try:
-                letter.apply_async(headers=headers, expires=None)
+                letter.apply_async(headers=headers, expires=None, retries=0)
             except Exception as error:
                 raise Reject(error, requeue=True) from None
         raise DeadLetter(verdict.reason) from verdict.error
@@ -114,7 +140,7 @@ def _to_keep(result: object) -> pb.Response:
     """The work is done even if its result cannot be kept."""
     try:
         return pb.Response(body=json.dumps(result).encode())
-    except (TypeError, ValueError):
+    except Exception:
         return pb.Response(body_omitted=True)
 
 
