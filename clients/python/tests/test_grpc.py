@@ -108,6 +108,31 @@ def test_initial_metadata_reaches_the_first_caller(site):
     assert ("x-region", "eu") in site.call().initial_metadata()
 
 
+def test_a_handler_on_a_thread_is_settled_when_it_ends_and_not_when_its_caller_leaves(
+    ledger, direct
+):
+    scope, has_begun, has_left = uuid.uuid4().hex, threading.Event(), threading.Event()
+
+    def handler(request, context):
+        context.add_done_callback(lambda _: has_left.set())
+        has_begun.set()
+        has_left.wait(PATIENCE)
+        context.semel.set_cost("tokens", 7)
+        return reply(request, context)
+
+    servicer = stubs.LedgerServicer()
+    servicer.Get = handler
+    options = {"scope": f"const:{scope}", "namespace": "keyless", "costs": {"tokens": "const:1"}}
+    with ExitStack() as stack:
+        port = start_aio(stack, ledger.url, servicer, options)
+        stub = stubs.LedgerStub(stack.enter_context(grpc.insecure_channel(f"127.0.0.1:{port}")))
+        call = stub.Get.future(pb.GetRequest())
+        assert has_begun.wait(PATIENCE)
+        call.cancel()
+        usage = pb.GetUsageRequest(namespace="keyless", scope=scope)
+        eventually(lambda: direct.get_usage(usage).usage[0].used == 7)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

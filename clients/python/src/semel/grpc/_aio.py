@@ -68,7 +68,10 @@ class _Exchange(Exchange):
         blocking = BlockingContext(context, answer, Attempt(hold))
         return await asyncio.to_thread(self.handler, request, blocking)
 
-    async def _outlive_caller(self, attempt: Coroutine[Any, Any, Answer]) -> Answer:
+    async def _carry_out(self, hold: Hold, attempt: Coroutine[Any, Any, Answer]) -> Answer:
+        """A handler on a thread cannot be cancelled, so its Settle must wait for it too."""
+        if not hold.reservation.token and inspect.iscoroutinefunction(self.handler):
+            return await attempt
         task = asyncio.create_task(attempt)
         _attempts.add(task)
         task.add_done_callback(_attempts.discard)

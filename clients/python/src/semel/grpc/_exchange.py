@@ -36,8 +36,8 @@ class Exchange(ABC):
         """Runs the handler with a context that writes into the answer, and returns its reply."""
 
     @abstractmethod
-    async def _outlive_caller(self, attempt: Coroutine[Any, Any, Answer]) -> Answer:
-        """Runs the attempt to its end, even if the call is cancelled."""
+    async def _carry_out(self, hold: Hold, attempt: Coroutine[Any, Any, Answer]) -> Answer:
+        """Runs the attempt. If it holds a key, it runs to its end even if the call is cancelled."""
 
     @abstractmethod
     async def _wait(self, ending: Future[None]) -> None:
@@ -72,8 +72,7 @@ class Exchange(ABC):
             raise Refusal.by_ledger(reply)
         if run.gives_up_lost_hold():
             raise Refusal.ledger_unavailable()
-        attempt = self._attempt(run, hold)
-        return await (self._outlive_caller(attempt) if hold.reservation.token else attempt)
+        return await self._carry_out(hold, self._attempt(run, hold))
 
     async def _without_ledger(self, error: NotReserved, reserve: pb.ReserveRequest) -> Answer:
         if error.reason == "BAD_REQUEST":

@@ -62,7 +62,7 @@ class _Exchange(Exchange):
         context = BlockingContext(self.call.context, answer, Attempt(hold))
         return self.handler(self.call.request, context)
 
-    async def _outlive_caller(self, attempt: Coroutine[Any, Any, Answer]) -> Answer:
+    async def _carry_out(self, hold: Hold, attempt: Coroutine[Any, Any, Answer]) -> Answer:
         return await attempt
 
     async def _wait(self, ending: Future[None]) -> None:
