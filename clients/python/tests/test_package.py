@@ -8,6 +8,7 @@ import httpx
 
 import semel
 from api import serving
+from semel.v1 import ledger_pb2 as pb
 
 FOLDER = Path(__file__).parents[1]
 
@@ -47,3 +48,12 @@ def test_the_readme_protects_a_wsgi_application(ledger):
     first, again = (http.post("/payouts", headers=headers) for _ in "12")
     assert (first.status_code, again.headers["idempotent-replayed"]) == (201, "true")
     assert first.json == again.json
+
+
+def test_the_readme_handles_a_batch_once(ledger, capsys):
+    for _ in range(2):
+        run_example(3, ledger)
+    assert capsys.readouterr().out.splitlines() == [f"shipping event-{n}" for n in "123"]
+    with semel.Client(ledger.url) as client:
+        found = client.get(pb.GetRequest(key=pb.Key(scope="shipping", value="event-3")))
+    assert found.record.state == pb.STATE_COMMITTED

@@ -147,17 +147,27 @@ FORKING = """
 import os, signal, sys, semel
 from semel.v1 import ledger_pb2 as pb
 
-client, request = semel.Client(sys.argv[1]), pb.AdmitRequest(scope="fork")
-for _ in range(8):
-    assert client.admit(request).admitted
+client = semel.Client(sys.argv[1])
+
+def gets_only_its_own_responses(name):
+    for number in range(5):
+        own = f"{name}-{number}".encode()
+        request = pb.ReserveRequest(key=pb.Key(scope="fork", value=own))
+        for work in lambda _: pb.Response(body=own), None:
+            assert client.once(request, work).response.body == own
+
+for turn in range(3):
+    gets_only_its_own_responses(f"before-{turn}")
     if not (child := os.fork()):
         signal.alarm(30)
-        os._exit(not client.admit(request).admitted)
+        gets_only_its_own_responses(f"child-{turn}")
+        os._exit(0)
+    gets_only_its_own_responses(f"parent-{turn}")
     assert os.waitpid(child, 0)[1] == 0
 """
 
 
-def test_a_client_that_was_used_before_a_fork_works_on_both_sides(ledger):
+def test_a_client_that_was_used_before_a_fork_works_on_both_sides_at_once(ledger):
     subprocess.run([sys.executable, "-c", FORKING, ledger.url], check=True, timeout=PATIENCE)
 
 
