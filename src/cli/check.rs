@@ -25,18 +25,16 @@ pub fn run(file: &Path) -> anyhow::Result<()> {
         .collect();
     if !limits.is_empty() {
         text += "\n";
-        text += &output::titled_table(["LIMIT", "ALLOWS", "PER", "PLANS"], limits.into_iter());
+        text += &output::titled_table(["LIMIT", "ALLOWS", "PER", "PLANS"], limits);
     }
     Ok(output::print(text.as_bytes())?)
 }
 
 fn limit_row(namespace: &Namespace, limit: &Limit) -> [String; 4] {
-    let per = limit.per.iter().map(|name| {
-        if limit.parameters.contains(name) {
-            format!("{name} (from the path)")
-        } else {
-            name.clone()
-        }
+    let per = limit.per.iter().map(|name| match limit.parameters.contains(name) {
+        false => name.clone(),
+        true if limit.is_in_every_route(name) => format!("{name} (from the path)"),
+        true => format!("{name} (from the path, but an attribute on some routes)"),
     });
     let plans = limit.plans.iter().flat_map(|plans| {
         plans.maxima.iter().map(|(plan, max)| format!("{max} for {}={plan}", plans.attribute))

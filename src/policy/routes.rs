@@ -65,21 +65,31 @@ impl Routes {
         self.0.iter().any(|route| route.may_take(target) && route.path.as_ref().is_none_or(fits))
     }
 
-    pub(super) fn have_parameter(&self, name: &str) -> bool {
-        let mut patterns = self.0.iter().filter_map(|route| route.path.as_ref());
-        patterns.any(|pattern| pattern.names.iter().any(|known| known == name))
+    /// For each route, whether it has a parameter of this name.
+    pub(super) fn have_parameter(&self, name: &str) -> impl Iterator<Item = bool> {
+        let has_it = move |pattern: &Pattern| pattern.names.iter().any(|known| known == name);
+        self.0.iter().map(move |route| route.path.as_ref().is_some_and(has_it))
     }
 
-    /// For each reading of the path that matches a pattern, the first such pattern's parameters.
-    pub(super) fn parameters(&self, target: &Target) -> Vec<BTreeMap<String, String>> {
+    /// The `wanted` parameters, for each reading of the path that has any. Each value comes from
+    /// the first matching route that has that parameter.
+    pub(super) fn parameters(
+        &self,
+        target: &Target,
+        wanted: &[String],
+    ) -> Vec<BTreeMap<String, String>> {
         let in_path = |path: &str, segments: fn(&Pattern) -> &[Segment]| {
-            let routes = self.0.iter().filter(|route| route.may_take(target));
-            routes.filter_map(|route| route.path.as_ref()).find_map(|pattern| {
+            let mut found = BTreeMap::new();
+            let routes = self.0.iter().rev().filter(|route| route.may_take(target));
+            for pattern in routes.filter_map(|route| route.path.as_ref()) {
                 let mut values = Vec::new();
                 let matches = match_path(segments(pattern), path, |it| values.push(it.to_owned()));
-                (matches && values.len() == pattern.names.len())
-                    .then(|| pattern.names.iter().cloned().zip(values).collect())
-            })
+                if matches && values.len() == pattern.names.len() {
+                    found.extend(pattern.names.iter().cloned().zip(values));
+                }
+            }
+            found.retain(|name, _| wanted.contains(name));
+            Some(found).filter(|found| !found.is_empty())
         };
         let in_readings = |readings: &[String]| -> Vec<_> {
             readings.iter().filter_map(|path| in_path(path, |it| &it.canonical)).collect()

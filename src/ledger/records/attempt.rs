@@ -1,4 +1,4 @@
-//! What the holder of a token can do: Commit, Extend and Release.
+//! How the holder of a token ends its attempt: Commit and Release.
 
 use std::time::Duration;
 
@@ -9,10 +9,7 @@ use crate::{
     ledger::{
         Decision, Draft, Error, Namespaces, Stop, Token,
         format::stored::{self, Stage},
-        hold,
-        limits::{ExtendTicket, TrueCosts},
-        proto_duration,
-        request::check,
+        limits::TrueCosts,
     },
     policy::MAX_RESPONSE_BYTES,
     proto,
@@ -22,7 +19,7 @@ use crate::{
 const MAX_REASON_BYTES: usize = 256;
 
 /// The token's record, unless another attempt or an operator has taken it over.
-fn own_record(draft: &mut Draft, token: &Token) -> Result<Record, Error> {
+pub(super) fn own_record(draft: &mut Draft, token: &Token) -> Result<Record, Error> {
     let record = Record::at(draft, token.address)?;
     record.filter(|record| record.is_of_attempt(&token.nonce)).ok_or(Error::ReservationLost)
 }
@@ -78,89 +75,6 @@ impl Decision for Commit {
             }
         };
         Ok(proto::CommitResponse { body_omitted })
-    }
-}
-
-/// Renews the hold of an attempt, or of work that has a ticket.
-pub enum Extend {
-    Token(ExtendToken),
-    Ticket(ExtendTicket),
-}
-
-impl Extend {
-    pub fn new(namespaces: &Namespaces, request: proto::ExtendRequest) -> Result<Self, Error> {
-        if request.ticket.is_empty() {
-            ExtendToken::new(namespaces, request).map(Self::Token)
-        } else {
-            ExtendTicket::new(namespaces, &request).map(Self::Ticket)
-        }
-    }
-}
-
-impl Decision for Extend {
-    type Answer = proto::ExtendResponse;
-    const FINISHES: bool = true;
-
-    fn roots(&self) -> Vec<Bytes> {
-        match self {
-            Self::Token(extend) => vec![extend.token.address.family.prefix()],
-            Self::Ticket(extend) => vec![extend.key.clone()],
-        }
-    }
-
-    fn weight(&self) -> usize {
-        match self {
-            Self::Token(ExtendToken { checkpoint: Some(checkpoint), .. }) => checkpoint.data.len(),
-            _ => 0,
-        }
-    }
-
-    fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
-        let hold = match self {
-            Self::Token(extend) => extend.apply(draft)?,
-            Self::Ticket(extend) => extend.apply(draft)?,
-        };
-        Ok(proto::ExtendResponse { hold: Some(proto_duration(hold)) })
-    }
-}
-
-pub struct ExtendToken {
-    token: Token,
-    hold: Option<Duration>,
-    checkpoint: Option<proto::Checkpoint>,
-}
-
-impl ExtendToken {
-    fn new(namespaces: &Namespaces, request: proto::ExtendRequest) -> Result<Self, Error> {
-        let token = Token::parse(&request.token)?;
-        request.checkpoint.iter().try_for_each(check::checkpoint)?;
-        let policy_hold = namespaces.with_id(token.namespace()).map(|found| found.hold);
-        let hold = check::hold(request.hold)?.or(policy_hold);
-        // A slice would keep the whole request in memory, which `weight` does not count.
-        let checkpoint = request.checkpoint.map(|checkpoint| proto::Checkpoint {
-            data: Bytes::copy_from_slice(&checkpoint.data),
-            ..checkpoint
-        });
-        Ok(Self { token, hold, checkpoint })
-    }
-
-    /// Returns the length of the hold.
-    fn apply(&self, draft: &mut Draft) -> Result<Duration, Stop> {
-        let mut record = own_record(draft, &self.token)?;
-        match record.stage() {
-            Stage::Begun => {}
-            Stage::Committed => return Err(Error::AlreadyCommitted.into()),
-            Stage::Released | Stage::Freed => return Err(Error::ReservationLost.into()),
-        }
-        let step = |checkpoint: &Option<proto::Checkpoint>| checkpoint.as_ref().map(|it| it.step);
-        if step(&self.checkpoint) > step(&record.stored.checkpoint) {
-            record.stored.checkpoint.clone_from(&self.checkpoint);
-        }
-        let hold = self.hold.or(hold::latest_length(&record.stored.holds));
-        let hold = hold.ok_or_else(|| check::missing("hold"))?;
-        record.hold(draft, hold)?;
-        record.save(draft, None);
-        Ok(hold)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Records: what is known of each idempotency key, from its Reserve to its end.
 
 mod attempt;
+mod extend;
 mod identity;
 mod listing;
 mod lookup;
@@ -12,7 +13,8 @@ mod sweep;
 mod views;
 
 pub use self::{
-    attempt::{Commit, Extend, Release},
+    attempt::{Commit, Release},
+    extend::Extend,
     listing::RecordsListing,
     lookup::Get,
     operator::{Forget, Redact, Resolve},

@@ -81,7 +81,7 @@ impl Decision for ResetUsage {
     fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
         let cleared = Some(self.0.usage(draft)?);
         let mut counter = counter::load(draft, self.0.subject())?;
-        // The next tally has another epoch, so work that began before this cannot be refunded to it.
+        // The next tally has another epoch, so earlier work cannot be refunded to it.
         if !counter.tallies.is_empty() {
             counter.tallies.clear();
             counter::save(draft, self.0.subject(), &counter)?;

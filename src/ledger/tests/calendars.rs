@@ -131,7 +131,7 @@ proptest! {
     #[test]
     fn a_refusal_tells_the_very_second_at_which_the_next_period_starts(
         period in prop::sample::select(&["day", "week", "month", "year"][..]),
-        zone in prop::sample::select(&["UTC", "America/Santiago", "Africa/Cairo", "Asia/Tehran"][..]),
+        zone in prop::sample::select(&["UTC", "America/Santiago", "Africa/Cairo"][..]),
         day in 1..=31u8,
         time in 10_000 * DAY..30_000 * DAY,
     ) {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::convert::identity;
 use std::mem::discriminant;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -99,13 +100,17 @@ impl Limit {
         attributes: &'a Attributes,
     ) -> impl Iterator<Item = Cow<'a, Attributes>> {
         let routes = self.routes.as_ref().filter(|_| !self.parameters.is_empty());
-        let readings = routes.map(|routes| routes.parameters(target)).unwrap_or_default();
+        let readings = routes.map(|routes| routes.parameters(target, &self.parameters));
+        let readings = readings.unwrap_or_default();
         let unchanged = readings.is_empty().then_some(Cow::Borrowed(attributes));
-        let merged = readings.into_iter().map(|mut found| {
-            found.retain(|name, _| self.parameters.contains(name));
-            Cow::Owned(attributes.clone().into_iter().chain(found).collect())
-        });
+        let merged = (readings.into_iter())
+            .map(|found| Cow::Owned(attributes.clone().into_iter().chain(found).collect()));
         merged.chain(unchanged)
+    }
+
+    /// Whether all the limit's routes have this parameter, so that no call needs the attribute.
+    pub fn is_in_every_route(&self, parameter: &str) -> bool {
+        self.routes.as_ref().is_some_and(|routes| routes.have_parameter(parameter).all(identity))
     }
 
     /// A bucket's `burst`, like `max`, can change without losing the counts.
@@ -178,7 +183,11 @@ impl Limit {
         table.set("shadow", &mut this.shadow, Setting::boolean)?;
         table.set("except", &mut this.except, |value| Routes::read(value, paths))?;
         let is_parameter = |name: &&String| {
-            *name != SCOPE && this.routes.as_ref().is_some_and(|routes| routes.have_parameter(name))
+            *name != SCOPE
+                && this
+                    .routes
+                    .as_ref()
+                    .is_some_and(|routes| routes.have_parameter(name).any(identity))
         };
         this.parameters = this.per.iter().filter(is_parameter).cloned().collect();
         Ok(this)

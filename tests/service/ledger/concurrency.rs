@@ -87,6 +87,21 @@ async fn a_place_is_kept_by_extend_and_lapses_with_its_hold(store: Store) {
     assert_eq!(semel.used("running").await, 2);
 }
 
+#[tokio::test]
+async fn a_replica_whose_clock_is_a_day_wrong_frees_no_place_early_and_keeps_none_late() {
+    let mut semel = Cluster::on(Store::Etcd, &running(2));
+    for offset in ["-1d", "+1d"] {
+        semel.add(semel.serve().clock(offset)).await;
+    }
+    let (behind, ahead) = (semel.replica(0), semel.replica(1));
+    behind.acquire(&request("lasting")).await;
+    let start = Instant::now();
+    ahead.acquire(&request("crashed").hold_seconds(2)).await;
+    eventually("the place lapses", async || behind.admit(&admit()).await.admitted).await;
+    assert_lasted(start, 2);
+    assert!(!ahead.admit(&admit()).await.admitted);
+}
+
 async fn an_attempt_whose_place_was_taken_cannot_go_on_but_can_commit(store: Store) {
     let semel = Cluster::start(store, 2, &running(1)).await;
     let call = request("slow").hold_seconds(1).attempt_id("slow");

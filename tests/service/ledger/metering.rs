@@ -18,7 +18,7 @@ const POLICY: &str = r#"
     [namespace.shops.limit.orders]
     max = 100
     window = "1h"
-    routes = ["POST /shops/{shop}/orders", "POST /orders"]
+    routes = ["POST /shops/{*any}", "POST /shops/{shop}/orders", "POST /orders"]
     per = ["shop"]
 "#;
 

@@ -37,6 +37,10 @@ async fn a_bad_policy_is_located_by_check_and_stops_start_up() {
     let files = Files::new();
     let good = files.write("good.toml", POLICY);
     assert!(Run::of(semel("check").arg(good)).await.text().contains("is valid"));
+    let partly = "max = 1\nperiod = 'day'\nper = ['shop']\nroutes = ['* /shops/{shop}', '* /shop']";
+    let partly = files.write("partly.toml", format!("[namespace.a.limit.orders]\n{partly}"));
+    let listed = Run::of(semel("check").arg(partly)).await.text();
+    assert!(listed.contains("1 a day, UTC  shop (from the path, but an attribute on some routes)"));
 
     let bad = files.write("bad.toml", "[namespace.default]\nretension = '1h'\n");
     Run::of(semel("check").arg(&bad)).await.fails(1, "bad.toml:2:1: ");

@@ -26,7 +26,8 @@ impl Allowance {
             self.note_floor(slot);
         }
         self.set_debt(self.debt().saturating_add(self.scaled(cost)));
-        // A debt past the capacity lasts longer. Its life is rounded up, so that it can share a lease.
+        // A debt past the capacity lasts longer. Its life is rounded up, so that the counter can
+        // share a lease.
         let fillings = self.used().div_ceil(self.capacity.max(1));
         let fillings = fillings.checked_next_power_of_two().unwrap_or(u64::MAX);
         self.stored.life_millis =
