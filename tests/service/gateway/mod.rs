@@ -4,6 +4,7 @@ mod api;
 mod bodies;
 mod budget;
 mod client;
+mod costs;
 mod endings;
 mod faults;
 mod identity;
