@@ -16,6 +16,9 @@ import (
 
 const maxLevel = 100
 
+// Reading an Any copies its message, so only a few may be nested.
+const levelsOfAny = 10
+
 // fingerprint returns the SHA-256 of the request's canonical form, which docs/reference/interceptors.md
 // defines. Protobuf's own bytes would not do, since a map is written in a new order each time.
 func fingerprint(request proto.Message) ([]byte, error) {
@@ -192,5 +195,5 @@ func (w *canonicalWriter) inAny(outer protoreflect.Message, packed []byte, level
 	if (proto.UnmarshalOptions{AllowPartial: true}).Unmarshal(packed, inner) != nil {
 		return packed
 	}
-	return w.message(inner, level+1)
+	return w.message(inner, level+levelsOfAny)
 }

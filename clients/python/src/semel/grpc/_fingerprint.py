@@ -14,6 +14,8 @@ from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 MAX_LEVELS = 100
+# Reading an Any copies its message, so only a few may be nested.
+LEVELS_OF_ANY = 10
 
 # Protobuf's wire types.
 VARINT, FIXED64, DELIMITED, START_GROUP, END_GROUP, FIXED32 = range(6)
@@ -41,7 +43,8 @@ class _Writer:
         _check_depth(level)
         fields: dict[Any, Any] = dict(message.ListFields())
         if message.DESCRIPTOR.full_name == "google.protobuf.Any":
-            fields[message.DESCRIPTOR.fields_by_name["value"]] = self._unpacked(message, level + 1)
+            packed = message.DESCRIPTOR.fields_by_name["value"]
+            fields[packed] = self._unpacked(message, level + LEVELS_OF_ANY)
         known = [it for field, value in fields.items() for it in self._field(field, value, level)]
         return _join([*known, *_unknown(UnknownFieldSet(message), level)])
 

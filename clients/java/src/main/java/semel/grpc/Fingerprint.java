@@ -26,6 +26,8 @@ import java.util.concurrent.ConcurrentHashMap;
 /** Hashes a request's canonical form, by the rules in docs/reference/interceptors.md. */
 final class Fingerprint {
   private static final int MAX_LEVEL = 100;
+  // Reading an Any copies its message, so only a few may be nested.
+  private static final int LEVELS_OF_ANY = 10;
   private static final Map<Descriptor, Fingerprint> BY_TYPE = new ConcurrentHashMap<>();
 
   /** The types that the request's file declares or imports, which an Any may hold. */
@@ -57,7 +59,7 @@ final class Fingerprint {
     if (type.getFullName().equals("google.protobuf.Any")) {
       var url = (String) message.getField(type.findFieldByName("type_url"));
       var value = type.findFieldByName("value");
-      known.put(value, packed(url, (ByteString) message.getField(value), level + 1));
+      known.put(value, packed(url, (ByteString) message.getField(value), level + LEVELS_OF_ANY));
     }
     var fields = new ArrayList<Field>();
     known.forEach((field, value) -> addKnown(fields, field, value, level));
