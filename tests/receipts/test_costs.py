@@ -15,7 +15,9 @@ def used(ledger):
     return usage.used
 
 
-@pytest.mark.parametrize("adapter", ["psycopg", "asgi-psycopg-async", "pg", "express"])
+@pytest.mark.parametrize(
+    "adapter", ["psycopg", "asgi-psycopg-async", "pg", "express", "jdbc", "servlet"]
+)
 def test_work_pays_its_true_cost_and_a_receipt_pays_nothing(send, processes, etcd, key):
     first, empty = (start_replica(processes, etcd, f"{key}-{n}", POLICY).url for n in (1, 2))
 

@@ -87,7 +87,11 @@ public final class ReceiptsWorker {
               .computeIfAbsent(
                   List.of(client, receipts),
                   unused ->
-                      SemelFilter.builder(client).scope("const:acme").receipts(receipts).build())
+                      SemelFilter.builder(client)
+                          .scope("const:acme")
+                          .cost("tokens", "header:X-Estimate")
+                          .receipts(receipts)
+                          .build())
               .doFilter(
                   request,
                   response,
@@ -126,6 +130,9 @@ public final class ReceiptsWorker {
       reserve.addClaims(
           Claim.newBuilder().setQuota("payouts").setResource(request.getHeader("X-Claim")));
     }
+    if (request.getHeader("X-Estimate") != null) {
+      reserve.putCosts("tokens", request.getIntHeader("X-Estimate"));
+    }
     return reserve.build();
   }
 
@@ -149,6 +156,9 @@ public final class ReceiptsWorker {
       insert.setString(2, request.getHeader("Idempotency-Key"));
       insert.execute();
       more.execute(Objects.toString(request.getHeader("X-Sql"), ""));
+      if (request.getHeader("X-Estimate") != null) {
+        attempt.setCost("tokens", 7);
+      }
       switch (then) {
         case "repeat" -> insert.execute();
         case "decline" -> attempt.giveBackClaims();
