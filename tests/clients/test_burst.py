@@ -22,12 +22,13 @@ def test_what_ran_replays_and_what_was_refused_can_run(processes, tmp_path, conn
 
     def send_all(client):
         runs = {body: client.once(reserve(body.decode())) for body in bodies}
-        unbegun, give_up = dict(runs), time.monotonic() + 3 * PATIENCE
+        unbegun, give_up = dict(runs), time.monotonic() + PATIENCE
         while unbegun:
-            assert time.monotonic() < give_up
+            assert time.monotonic() < give_up, "the burst has stalled"
             # The work takes a while, so that much of it is under way at once.
             time.sleep(0.5)
             for body in [body for body, run in unbegun.items() if run.began.done()]:
+                give_up = time.monotonic() + PATIENCE
                 if (run := unbegun.pop(body)).began.result() is not None:
                     worked[body] += 1
                     run.work().order("return", response=pb.Response(body=body))

@@ -5,11 +5,30 @@ from semel.v1 import ledger_pb2 as pb
 from witness import PAID, SECOND
 
 
-def test_the_hold_is_extended_while_the_work_runs(client, witness, reserve):
-    work = client.once(reserve(hold=4 * SECOND)).work()
-    witness.outlast(4 * SECOND)
-    assert (witness.state(reserve()), work.is_lost()) == (pb.STATE_IN_PROGRESS, False)
-    assert work.finish(PAID).result().outcome == pb.OUTCOME_ACQUIRED
+def test_holds_are_extended_while_the_work_runs(client, witness, reserve, scope):
+    hold, scopes = 4 * SECOND, [scope, f"{scope}-metered"]
+    runs = [
+        client.once(reserve(hold=hold)),
+        # Work without a key holds a place under a limit on concurrency.
+        client.once(reserve(namespace="jobs", method="GET", hold=hold)),
+        client.meter(pb.AdmitRequest(namespace="jobs", scope=scopes[1], hold=hold)),
+    ]
+    works = [run.work() for run in runs]
+    witness.outlast(hold)
+    assert witness.state(reserve()) == pb.STATE_IN_PROGRESS
+    assert [witness.used("jobs", scope) for scope in scopes] == [1, 1]
+    for work in works:
+        assert not work.is_lost()
+        work.finish(PAID).result()
+
+
+def test_work_whose_place_has_lapsed_is_told(connect, link, scope):
+    request = pb.AdmitRequest(namespace="jobs", scope=scope, hold=SECOND)
+    work = connect(link.url).meter(request).work()
+    link.cut()
+    work.wait_lost()
+    link.mend()
+    assert work.finish(PAID).result().admitted
 
 
 def test_work_whose_hold_ran_out_is_told_and_still_commits(connect, link, witness, reserve):
