@@ -235,10 +235,10 @@ test-python: $(BINARY) python-client
 test-http: $(BINARY) python-client node-client go-programs java-programs
 	scripts/test-http
 
-.PHONY: test-clients rust-driver python-driver node-driver
+.PHONY: test-clients rust-driver test-rust python-driver node-driver
 
 # Python's and Java's clients have a blocking form too.
-CLIENTS ?= python python-blocking node go java java-blocking
+CLIENTS ?= rust python python-blocking node go java java-blocking
 LANGUAGES = $(sort $(CLIENTS:-blocking=))
 DRIVERS = $(LANGUAGES:%=%-driver)
 
@@ -258,6 +258,12 @@ test-interop: $(BINARY) python-client $(DRIVERS)
 rust-driver:
 	@scripts/need protoc
 	cargo test --locked --no-run
+	mkdir -p target/drivers
+	protoc -I tests/interceptors/proto --include_imports -o target/drivers/payments.bin payments.proto
+
+# It builds the client's dependencies again, with only the features that a user gets.
+test-rust: $(BINARY)
+	scripts/test-rust
 
 python-driver: python-client
 
@@ -266,7 +272,7 @@ node-driver: node-client
 
 .PHONY: test-interceptors
 
-test-interceptors: $(BINARY) python-client go-programs java-programs clients/node/node_modules/.package-lock.json
+test-interceptors: $(BINARY) rust-driver python-client go-programs java-programs clients/node/node_modules/.package-lock.json
 	scripts/pytest tests/interceptors
 
 .PHONY: test-receipts measure-receipts

@@ -15,6 +15,7 @@ SERVERS = {
     "python-aio": [sys.executable, FOLDER / "apps/python.py", "aio"],
     "go": ["env", "GORACE=halt_on_error=1", FOLDER / "../../target/go/grpcserver"],
     "java": [FOLDER / "../../scripts/java", "semel.testing.PaymentsServer"],
+    "tonic": [FOLDER.parents[1] / "target/debug/examples/client-driver"],
 }
 
 

@@ -2,6 +2,7 @@
 
 mod faults;
 mod gateway;
+mod interceptor;
 mod ledger;
 mod operations;
 mod stream;

@@ -113,7 +113,7 @@ async fn extend_in_time(attempt: Attempt) {
 }
 
 /// Leaves out what the ledger would not keep, and what could make the Commit too large to accept.
-fn fit_to_send(mut response: Response) -> Response {
+pub(super) fn fit_to_send(mut response: Response) -> Response {
     if response.body.len() > MAX_RESPONSE_BYTES {
         response = Response { body: Bytes::new(), body_omitted: true, ..response };
     }

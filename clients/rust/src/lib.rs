@@ -1,52 +1,14 @@
-//! Runs a piece of work once under a key.
-//!
-//! ```no_run
-//! use semel_client::{Client, Failure};
-//! use semel_client::proto::{Key, Payload, ReserveRequest, Response, payload::Content};
-//!
-//! # async fn send_money(_: &str) -> std::io::Result<Vec<u8>> { Ok(Vec::new()) }
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let client = Client::new(["http://127.0.0.1:50051"])?;
-//!
-//! let request = ReserveRequest {
-//!     key: Some(Key {
-//!         scope: "merchant-7".into(),
-//!         value: "payout-2041".into(),
-//!         method: "POST".into(),
-//!         path: "/payouts".into(),
-//!         ..Key::default()
-//!     }),
-//!     payload: Some(Payload {
-//!         content_type: "application/json".into(),
-//!         content: Some(Content::Body(r#"{"amount":"10.50"}"#.into())),
-//!     }),
-//!     ..ReserveRequest::default()
-//! };
-//! let answer = client
-//!     .once(request, async |attempt| {
-//!         let receipt = send_money(&attempt.reservation().record_id).await?;
-//!         Ok::<_, Failure<std::io::Error>>(Response {
-//!             status: 201,
-//!             body: receipt.into(),
-//!             ..Response::default()
-//!         })
-//!     })
-//!     .await?;
-//!
-//! // The work's response, a replay of it, or a refusal: send it on as it is.
-//! println!("{:?} {}", answer.outcome, answer.response.status);
-//! # Ok(())
-//! # }
-//! ```
-//!
-//! Calls carry the trace of the current `tracing` span, where `tracing-opentelemetry` records it.
+#![doc = include_str!("../README.md")]
 
 mod attempt;
+mod batch;
 mod call;
 mod channel;
 mod error;
 mod held_key;
 mod held_ticket;
+#[cfg(feature = "interceptor")]
+pub mod interceptor;
 mod link;
 mod meter;
 mod places;
@@ -72,9 +34,11 @@ pub use self::{
 use self::{
     channel::channel, held_key::HeldKey, held_ticket::HeldTicket, link::Transport,
     replicas::Replicas, replicas::is_passing, reserve::ReserveReply, reserve::WITHDRAWAL_BYTES,
+    reserve::fit_payload,
 };
 use crate::proto::{
-    Outcome, Refusal, ReserveRequest, Response, UpdateClaimsRequest, UpdateClaimsResponse, Usage,
+    GetRequest, GetResponse, Outcome, Refusal, ReserveRequest, Response, UpdateClaimsRequest,
+    UpdateClaimsResponse, Usage,
 };
 
 /// What Semel's own gateway and commands share with the client. It may change in any release.
@@ -102,7 +66,8 @@ pub struct Client {
     resend_for: Duration,
     commit_for: Duration,
     withdrawals: Arc<Semaphore>,
-    /// The calls that outlive a caller who gives up. It is closed, so that it can be waited for.
+    /// The work under way, and the calls that outlive a caller who gives up. It is closed, so that
+    /// it can be waited for.
     endings: TaskTracker,
 }
 
@@ -192,8 +157,9 @@ impl Client {
     where
         Work: Future<Output = Result<Response, Failure<E>>>,
     {
+        let _under_way = self.endings.token();
         let ReserveReply { reply, hold, ticket } =
-            self.reserve(request).await.map_err(Error::Ledger)?;
+            self.reserve(fit_payload(request)).await.map_err(Error::Ledger)?;
         let outcome = reply.outcome();
         let mut response = match (hold, ticket) {
             (Some(hold), _) => run(hold, work).await?,
@@ -210,6 +176,19 @@ impl Client {
         request: UpdateClaimsRequest,
     ) -> Result<UpdateClaimsResponse, Status> {
         self.replicas.call(&request, self.resend_for).await
+    }
+
+    /// Reads a record. Where there is none, the error's [`reason`] is `NoRecord`.
+    pub async fn get(&self, request: GetRequest) -> Result<GetResponse, Status> {
+        self.replicas.call(&request, self.resend_for).await
+    }
+
+    /// Waits for the work that this client and its clones have under way, so that no Commit is lost
+    /// when the runtime ends. While the ledger is unavailable, it stops waiting to free the keys of
+    /// failed Reserves after 2 seconds.
+    pub async fn close(self) {
+        self.endings.wait().await;
+        self.drain_withdrawals().await;
     }
 }
 

@@ -36,8 +36,9 @@ impl Link {
 
     /// A stream keeps the token that it was opened with, so the new link has a stream of its own.
     pub fn with_token(&self, token: &str) -> Result<Self, SetupError> {
-        let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.trim()))
-            .map_err(|_| SetupError::Token)?;
+        let token = token.trim_start_matches('\u{feff}').trim();
+        let mut authorization =
+            HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| SetupError::Token)?;
         authorization.set_sensitive(true);
         let (channel, authorization) = (self.channel.clone(), Some(authorization));
         Ok(Self { channel, authorization, stream: Mutex::default() })

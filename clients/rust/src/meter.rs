@@ -25,6 +25,7 @@ impl Client {
     where
         Work: Future<Output = Result<Response, Failure<E>>>,
     {
+        let _under_way = self.endings.token();
         // If the caller gives up, this task still takes the ticket, and dropping it frees the place.
         let admitting = self.endings.spawn(self.clone().take_ticket(request).in_current_span());
         let (reply, ticket) = match admitting.await {

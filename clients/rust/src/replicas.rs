@@ -23,8 +23,8 @@ use crate::proto::ErrorReason;
 
 /// How long one replica has to answer, on top of any wait that the call asks for.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_BACKOFF: Duration = Duration::from_millis(25);
-const MAX_BACKOFF: Duration = Duration::from_secs(1);
+pub(super) const FIRST_BACKOFF: Duration = Duration::from_millis(25);
+pub(super) const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Replicas {
@@ -56,7 +56,7 @@ impl Replicas {
     /// also sent again while the store is full, or while a botched rotation has their credential
     /// refused.
     pub fn insisting(&self) -> Self {
-        Self { is_resent: |status| !is_final(status), ..self.clone() }
+        Self { is_resent: |status| !is_final(status.code(), reason(status)), ..self.clone() }
     }
 
     pub fn set_token(&mut self, token: &str) -> Result<(), SetupError> {
@@ -152,8 +152,8 @@ pub fn is_passing(status: &Status) -> bool {
 }
 
 /// Whether a Commit or a Release can never succeed, however often it is sent.
-fn is_final(status: &Status) -> bool {
+pub(super) fn is_final(code: Code, reason: ErrorReason) -> bool {
     use ErrorReason::{AlreadyCommitted, ReservationLost, UnreadableRecord};
-    matches!(reason(status), ReservationLost | AlreadyCommitted | UnreadableRecord)
-        || matches!(status.code(), Code::InvalidArgument | Code::OutOfRange)
+    matches!(reason, ReservationLost | AlreadyCommitted | UnreadableRecord)
+        || matches!(code, Code::InvalidArgument | Code::OutOfRange)
 }

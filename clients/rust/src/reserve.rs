@@ -11,11 +11,14 @@ use std::{
 };
 
 use prost::Message;
-use tokio::runtime::Handle;
+use sha2::{Digest, Sha256};
+use tokio::{runtime::Handle, time::timeout};
 use tonic::{Code, Status};
 
 use super::{Attempt, Client, HeldKey, HeldTicket, attempt::Terms, is_passing, link::Link};
-use crate::proto::{GetRequest, Outcome, ReserveRequest, ReserveResponse, State, get_request};
+use crate::proto::{
+    GetRequest, Outcome, ReserveRequest, ReserveResponse, State, get_request, payload::Content,
+};
 
 /// The longest wait that a policy can set.
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -24,6 +27,13 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 /// at least [`MIN_WITHDRAWAL_BYTES`].
 pub(super) const WITHDRAWAL_BYTES: usize = 64 << 20;
 const MIN_WITHDRAWAL_BYTES: usize = 4 << 10;
+
+/// How long a client that is closing waits for the next withdrawal to end.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A 4 MiB Reserve has this much room beside its other fields. The gateway and the other clients
+/// draw the same line, so that they replay each other's work.
+const MAX_SENT_BODY_BYTES: usize = (4 << 20) - (128 << 10);
 
 pub struct ReserveReply {
     pub reply: ReserveResponse,
@@ -79,7 +89,7 @@ impl Drop for Unanswered<'_> {
 impl Client {
     #[doc(hidden)]
     pub async fn reserve(&self, mut request: ReserveRequest) -> Result<ReserveReply, Status> {
-        request.attempt_id = hex::encode(rand::random::<[u8; 16]>());
+        request.attempt_id = new_attempt_id();
         let reserve = Arc::new(Reserve { request, was_sent: AtomicBool::new(false) });
         let mut unanswered =
             Unanswered { client: self, reserve: Some(reserve.clone()), sending: None };
@@ -127,6 +137,23 @@ impl Client {
         self.endings.wait().await;
     }
 
+    /// Waits for as long as withdrawals keep ending, which they do not in an outage.
+    pub(super) async fn drain_withdrawals(&self) {
+        loop {
+            let room = self.withdrawals.available_permits();
+            let is_drained = timeout(DRAIN_PATIENCE, self.withdrawn()).await.is_ok();
+            if is_drained || self.withdrawals.available_permits() <= room {
+                return;
+            }
+        }
+    }
+
+    /// Frees the key of a Reserve that was sent in a batch.
+    pub(super) fn withdraw_failed(&self, request: ReserveRequest) {
+        let reserve = Arc::new(Reserve { request, was_sent: AtomicBool::new(true) });
+        drop(Unanswered { client: self, reserve: Some(reserve), sending: None });
+    }
+
     async fn withdraw(
         &self,
         request: &ReserveRequest,
@@ -170,4 +197,19 @@ impl Client {
 
 fn has_key(request: &ReserveRequest) -> bool {
     request.key.as_ref().is_some_and(|key| !key.value.is_empty())
+}
+
+pub(super) fn new_attempt_id() -> String {
+    hex::encode(rand::random::<[u8; 16]>())
+}
+
+/// Replaces a body that is too large to send by its digest.
+pub(super) fn fit_payload(mut request: ReserveRequest) -> ReserveRequest {
+    if let Some(payload) = &mut request.payload
+        && let Some(Content::Body(body)) = &payload.content
+        && body.len() > MAX_SENT_BODY_BYTES
+    {
+        payload.content = Some(Content::Digest(Sha256::digest(body).to_vec().into()));
+    }
+    request
 }

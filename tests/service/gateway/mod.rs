@@ -1,9 +1,8 @@
-//! The gateway between real clients, a real ledger and an API; and the Rust client that it uses.
+//! The gateway between real clients, a real ledger and an API.
 
 mod api;
 mod bodies;
 mod budget;
-mod client;
 mod costs;
 mod endings;
 mod faults;
