@@ -66,6 +66,6 @@ def count(replica, metric, **labels):
     text = httpx.get(replica.ready_url.replace("readyz", "metrics"), trust_env=False).text
     return sum(
         int(value)
-        for found, value in re.findall(rf"^{metric}\{{(.*)\}} (\d+)$", text, re.MULTILINE)
+        for found, value in re.findall(rf"^{metric}(\{{.*\}})? (\d+)$", text, re.MULTILINE)
         if all(f'{name}="{wanted}"' in found for name, wanted in labels.items())
     )

@@ -23,16 +23,11 @@ import {
   toReserve,
 } from "./messages.js";
 import { Places } from "./places.js";
-import type { Tls } from "./replica.js";
-import { type Connection, Replicas, type Send } from "./replicas.js";
+import { type Connection, Replicas, type Send, type Transport } from "./replicas.js";
 import { admit, MAX_RESERVES_IN_FLIGHT, type Reserved, reserve } from "./reserve.js";
 import { Withdrawals } from "./withdrawals.js";
 
-export interface ClientOptions {
-  /** A bearer token, sent with every call. */
-  token?: string;
-  /** A private authority or a client certificate, for `https` URLs. */
-  tls?: Tls;
+export interface ClientOptions extends Transport {
   /**
    * How long a call is sent again while the ledger is unavailable. Default: 10 seconds.
    * However short this is, every replica is tried.
@@ -85,8 +80,8 @@ export class Client {
   }
 
   constructor(urls: string | readonly string[], options: ClientOptions = {}) {
-    const { token, tls, resendForMs = 10_000, commitForMs = 600_000 } = options;
-    const replicas = new Replicas(typeof urls === "string" ? urls.split(",") : urls, token, tls);
+    const { resendForMs = 10_000, commitForMs = 600_000 } = options;
+    const replicas = new Replicas(typeof urls === "string" ? urls.split(",") : urls, options);
     const reserves = new Places(MAX_RESERVES_IN_FLIGHT);
     this.#connection = { replicas, reserves, waiters: 0, resendForMs, commitForMs };
     this.#withdrawals = new Withdrawals(this.#connection);

@@ -2,7 +2,7 @@ import { fromBinary } from "@bufbuild/protobuf";
 import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { AnySchema, DurationSchema, durationMs } from "@bufbuild/protobuf/wkt";
 import { type ServiceError, status } from "@grpc/grpc-js";
-import { ErrorReason } from "./generated/semel/v1/ledger_pb.js";
+import { ErrorReason, FailureSchema } from "./generated/semel/v1/ledger_pb.js";
 import type { Response } from "./messages.js";
 
 /** The ledger refused a call, or could not be reached. */
@@ -101,9 +101,20 @@ export function isNotFinal(error: unknown): error is LedgerError {
 
 export function fromGrpc(error: ServiceError): LedgerError {
   const [details] = error.metadata.get("grpc-status-details-bin");
+  return fromStatus(error.code, error.details, details instanceof Buffer ? details : undefined);
+}
+
+/** The error of a call on a stream, from the two encoded fields of its answer. */
+export function fromFailure(failure?: Uint8Array, details?: Uint8Array): LedgerError {
+  if (!failure) return new LedgerError("the answer has no result", status.INTERNAL);
+  const { code, message } = fromBinary(FailureSchema, failure);
+  return fromStatus(code, message, details);
+}
+
+function fromStatus(code: status, message: string, details: Uint8Array | undefined): LedgerError {
   let reason = ErrorReason.UNSPECIFIED;
   let retryAfterMs = 0;
-  for (const detail of details instanceof Buffer ? field(details, 3) : []) {
+  for (const detail of details ? field(details, 3) : []) {
     const { typeUrl, value } = fromBinary(AnySchema, detail);
     const [first = Buffer.of()] = field(value, 1);
     if (typeUrl.endsWith("/google.rpc.ErrorInfo") && field(value, 2).join() === "semel") {
@@ -112,7 +123,7 @@ export function fromGrpc(error: ServiceError): LedgerError {
       retryAfterMs = durationMs(fromBinary(DurationSchema, first));
     }
   }
-  return new LedgerError(error.details, error.code, reason, retryAfterMs);
+  return new LedgerError(message, code, reason, retryAfterMs);
 }
 
 /** The values of a string or message field, which spares a dependency on google.rpc's stubs. */

@@ -1,8 +1,12 @@
-// One call to one replica.
+// One call to one replica, on a stream or as a unary call.
+//
+// No call waits for a stream to open. While there is no open stream, calls are unary.
 
 import { promisify } from "node:util";
 import * as grpc from "@grpc/grpc-js";
-import { fromGrpc, LedgerError } from "./errors.js";
+import { fromGrpc, isPassing, LedgerError } from "./errors.js";
+import { ErrorReason } from "./generated/semel/v1/ledger_pb.js";
+import { type Call, Stream } from "./stream.js";
 
 /** In PEM. With no `ca`, Node's own authorities are trusted. */
 export interface Tls {
@@ -12,6 +16,14 @@ export interface Tls {
 }
 
 const CONNECT_TIMEOUT_MS = 2000;
+/** A stream repays its cost only under load, so it opens once a second has seen this many calls. */
+const BUSY_CALLS = 16;
+/** How long calls stay unary after a stream failed to open, as it does on version 0.1.0. */
+const REFUSED_PAUSE_MS = 5000;
+/** A larger request would hold up the calls behind it, so it is sent as a unary call. */
+const MAX_STREAMED_BYTES = 16 << 10;
+
+const asIs = (bytes: Buffer) => bytes;
 
 const CHANNEL_OPTIONS: grpc.ChannelOptions = {
   // Pings find a frozen replica while a Reserve may rightly be waiting for a minute.
@@ -28,8 +40,14 @@ const CHANNEL_OPTIONS: grpc.ChannelOptions = {
 
 export class Replica {
   readonly #client: grpc.Client;
+  readonly #authorization: grpc.Metadata;
+  #stream: Stream | undefined;
+  #openedAt = Number.NEGATIVE_INFINITY;
+  #countedSince = Number.NEGATIVE_INFINITY;
+  #calls = 0;
 
-  constructor(url: string, tls: Tls | undefined) {
+  constructor(url: string, tls: Tls | undefined, authorization: grpc.Metadata) {
+    this.#authorization = authorization;
     const { protocol, hostname, port } = URL.canParse(url) ? new URL(url) : ({} as Partial<URL>);
     const isSecure = protocol === "https:";
     if (!isSecure && (protocol !== "http:" || tls)) {
@@ -45,24 +63,50 @@ export class Replica {
     this.#client = new grpc.Client(target, credentials, CHANNEL_OPTIONS);
   }
 
-  async send(
-    path: string,
-    message: Buffer,
-    metadata: grpc.Metadata,
-    timeoutMs: number,
-  ): Promise<Buffer> {
+  /** Returns the encoded reply. */
+  async send(call: Call): Promise<Uint8Array> {
+    const field = call.message.length > MAX_STREAMED_BYTES ? undefined : call.streamField;
+    const stream = field === undefined ? undefined : this.#openStream();
+    if (field === undefined || !stream) return this.#sendUnary(call);
+    try {
+      return await stream.send(field, call);
+    } catch (error) {
+      // One address may stand for many replicas, so later calls leave one that seems to be failing.
+      if (isPassing(error) && error.reason !== ErrorReason.OVERLOADED) stream.close();
+      throw error;
+    }
+  }
+
+  close(): void {
+    this.#stream?.cancel();
+    this.#client.close();
+  }
+
+  /** Returns the stream if it is open. Otherwise, a busy client starts to open one. */
+  #openStream(): Stream | undefined {
+    if (this.#stream?.phase === "open") return this.#stream;
+    if (this.#stream?.phase === "opening") return undefined;
+    const now = performance.now();
+    if (now > this.#countedSince + 1000) [this.#countedSince, this.#calls] = [now, 0];
+    const isPaused = !this.#stream?.hasOpened && now < this.#openedAt + REFUSED_PAUSE_MS;
+    if (++this.#calls >= BUSY_CALLS && !isPaused) {
+      const [path, metadata] = ["/semel.v1.Ledger/Stream", this.#authorization.clone()];
+      this.#stream = new Stream(this.#client.makeBidiStreamRequest(path, asIs, asIs, metadata));
+      [this.#openedAt, this.#calls] = [now, 0];
+    }
+    return undefined;
+  }
+
+  async #sendUnary({ path, message, timeoutMs, trace }: Call): Promise<Buffer> {
     await this.#connect();
-    const asIs = (bytes: Buffer) => bytes;
+    const metadata = this.#authorization.clone();
+    for (const [name, value] of Object.entries(trace)) metadata.set(name, value);
     const options = { deadline: Date.now() + timeoutMs };
     return new Promise((resolve, reject) => {
       this.#client.makeUnaryRequest(path, asIs, asIs, message, metadata, options, (error, reply) =>
         error ? reject(fromGrpc(error)) : resolve(reply as Buffer),
       );
     });
-  }
-
-  close(): void {
-    this.#client.close();
   }
 
   /** grpc-js has no connect timeout, so a call to a silent host would wait out its deadline. */

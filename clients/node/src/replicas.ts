@@ -14,6 +14,7 @@ import {
 import { Metadata } from "@grpc/grpc-js";
 import { context, propagation } from "@opentelemetry/api";
 import { isPassing } from "./errors.js";
+import { StreamRequest_CallSchema } from "./generated/semel/v1/ledger_pb.js";
 import type { Places } from "./places.js";
 import { Replica, type Tls } from "./replica.js";
 
@@ -21,6 +22,11 @@ import { Replica, type Tls } from "./replica.js";
 const ANSWER_TIMEOUT_MS = 10_000;
 const FIRST_BACKOFF_MS = 25;
 const MAX_BACKOFF_MS = 1000;
+
+/** The number of the field of `StreamRequest.Call` that holds each type of message. */
+const STREAM_FIELDS = new Map(
+  StreamRequest_CallSchema.fields.map((field) => [field.message, field.number]),
+);
 
 type Method<Input, Output> = DescMethod & { input: Input; output: Output };
 
@@ -31,21 +37,35 @@ export type Send = <Input extends DescMessage, Output extends DescMessage>(
   waitMs?: number,
 ) => Promise<MessageShape<Output>>;
 
+export interface Transport {
+  /** A bearer token, sent with every call. */
+  token?: string;
+  /** A private authority or a client certificate, for `https` URLs. */
+  tls?: Tls;
+  /**
+   * Whether a busy client's calls share one stream, which costs less than a unary call for each.
+   * Turn this off behind a proxy that should balance each call. Default: true.
+   */
+  stream?: boolean;
+}
+
 export class Replicas {
   readonly #replicas: Replica[];
-  readonly #metadata = new Metadata();
+  readonly #usesStream: boolean;
   /** Calls stay with one replica until it fails, so a dead one is not met on every round. */
   #current: number;
   #isClosed = false;
 
-  constructor(urls: readonly string[], token: string | undefined, tls: Tls | undefined) {
+  constructor(urls: readonly string[], { token, tls, stream = true }: Transport) {
+    const authorization = new Metadata();
     if (urls.length === 0) throw new TypeError("no replica was given");
     if (token !== undefined) {
       // Checked here because grpc-js would quote the token in its error.
       if (!/^[ -~]+$/.test(token.trim())) throw new TypeError("the token is not printable ASCII");
-      this.#metadata.set("authorization", `Bearer ${token.trim()}`);
+      authorization.set("authorization", `Bearer ${token.trim()}`);
     }
-    this.#replicas = urls.map((url) => new Replica(url, tls));
+    this.#replicas = urls.map((url) => new Replica(url, tls, authorization));
+    this.#usesStream = stream;
     this.#current = randomInt(urls.length);
   }
 
@@ -62,7 +82,9 @@ export class Replicas {
     for (let failures = 1; ; failures++) {
       if (this.#isClosed) throw new Error("the client is closed");
       try {
-        return await call(this.#sendTo(this.#replicas[index] as Replica));
+        // A call is resent as a unary call, which a proxy can send to another replica.
+        const mayStream = this.#usesStream && failures === 1;
+        return await call(this.#sendTo(this.#replicas[index] as Replica, mayStream));
       } catch (error) {
         if (!isResent(error)) throw error;
         const next = (index + 1) % count;
@@ -85,15 +107,17 @@ export class Replicas {
     for (const replica of this.#replicas) replica.close();
   }
 
-  #sendTo(replica: Replica): Send {
+  #sendTo(replica: Replica, mayStream: boolean): Send {
     return async (method, message, waitMs = 0) => {
-      const metadata = this.#metadata.clone();
-      propagation.inject(context.active(), metadata, {
-        set: (carrier, name, value) => carrier.set(name, value),
+      const trace = {};
+      propagation.inject(context.active(), trace);
+      const reply = await replica.send({
+        streamField: mayStream ? STREAM_FIELDS.get(method.input) : undefined,
+        path: `/${method.parent.typeName}/${method.name}`,
+        message: Buffer.from(toBinary(method.input, create(method.input, message))),
+        timeoutMs: waitMs + ANSWER_TIMEOUT_MS,
+        trace,
       });
-      const path = `/${method.parent.typeName}/${method.name}`;
-      const bytes = Buffer.from(toBinary(method.input, create(method.input, message)));
-      const reply = await replica.send(path, bytes, metadata, waitMs + ANSWER_TIMEOUT_MS);
       return fromBinary(method.output, reply);
     };
   }

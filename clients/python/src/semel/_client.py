@@ -30,6 +30,7 @@ class _Client:
         tls: grpc.ChannelCredentials | None = None,
         resend_for: float = 10,
         commit_for: float = 600,
+        stream: bool = True,
     ) -> None:
         """Connects on first use.
 
@@ -41,11 +42,13 @@ class _Client:
                 unavailable. However short this is, every replica is tried.
             commit_for: The same for Commit, Release and Settle, whose loss leaves a key abandoned
                 or a cost uncounted.
+            stream: Whether a busy client's calls share one stream, which costs less than a unary
+                call for each. Turn this off behind a proxy that should balance each call.
         """
         urls = [url.strip() for url in urls.split(",")] if isinstance(urls, str) else list(urls)
 
         def connect() -> Ledger:
-            return Ledger(Replicas(urls, token, tls), resend_for, commit_for)
+            return Ledger(Replicas(urls, token, tls, stream), resend_for, commit_for)
 
         self._connect = connect
         self._ledgers = {os.getpid(): connect()}

@@ -16,6 +16,7 @@ from google.rpc import error_details_pb2, status_pb2
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ._errors import LedgerError, is_passing
+from ._stream import CallFailed, Streams
 from .v1.ledger_pb2 import ReserveRequest
 
 Reply = TypeVar("Reply", bound=Message)
@@ -51,12 +52,16 @@ CHANNEL_OPTIONS = (
 
 class Replicas:
     def __init__(
-        self, urls: Iterable[str], token: str | None, tls: grpc.ChannelCredentials | None
+        self,
+        urls: Iterable[str],
+        token: str | None,
+        tls: grpc.ChannelCredentials | None,
+        uses_stream: bool,
     ) -> None:
         self._targets = [_target(url, tls) for url in urls]
         if not self._targets:
             raise ValueError("no replica was given")
-        self._tls = tls
+        self._tls, self._uses_stream = tls, uses_stream
         self._reserves = asyncio.Semaphore(MAX_RESERVES_IN_FLIGHT)
         self._waiters = 0
         self._authorization = {} if token is None else {"authorization": _bearer(token)}
@@ -82,9 +87,10 @@ class Replicas:
             try:
                 async with self._place_for(request) as to_send:
                     sent = time.monotonic()
-                    answer = await self._send(replica, to_send, deadline - sent)
-                return reply.FromString(answer), sent
-            except grpc.RpcError as failure:
+                    # A call is resent as a unary call, which a proxy can send to another replica.
+                    send = self._send if self._uses_stream and failures == 1 else self._send_unary
+                    return await send(replica, to_send, reply, deadline - sent), sent
+            except CallFailed as failure:
                 error, asked_pause = _read(failure)
             if not is_resent(error):
                 break
@@ -134,9 +140,27 @@ class Replicas:
             for target, is_secure in self._targets
         ]
 
-    async def _send(self, replica: int, request: Message, timeout_seconds: float) -> bytes:
-        metadata = dict(self._authorization)
-        TraceContextTextMapPropagator().inject(metadata)
+    @cached_property
+    def _streams(self) -> list[Streams]:
+        return [Streams(channel, self._authorization) for channel in self._channels]
+
+    async def _send(
+        self, replica: int, request: Message, reply: type[Reply], timeout_seconds: float
+    ) -> Reply:
+        if (stream := self._streams[replica].for_request(request)) is None:
+            return await self._send_unary(replica, request, reply, timeout_seconds)
+        try:
+            return cast(Reply, await stream.send(request, timeout_seconds, _trace()))
+        except CallFailed as failure:
+            # One address may stand for many replicas, so later calls leave one that is failing.
+            if is_passing(error := _read(failure)[0]) and error.reason != "OVERLOADED":
+                stream.close()
+            raise
+
+    async def _send_unary(
+        self, replica: int, request: Message, reply: type[Reply], timeout_seconds: float
+    ) -> Reply:
+        metadata = self._authorization | _trace()
         [service] = request.DESCRIPTOR.file.services_by_name.values()
         method = f"/{service.full_name}/{request.DESCRIPTOR.name.removesuffix('Request')}"
         # Not grpc.aio, whose one poller misbehaves when the application uses it on another loop.
@@ -150,7 +174,12 @@ class Replicas:
 
         call.add_done_callback(wake)
         await done.wait()
-        return call.result()
+        try:
+            return reply.FromString(call.result())
+        except grpc.RpcError as error:
+            trailers = dict(cast(Iterable[tuple[str, bytes]], error.trailing_metadata() or ()))
+            details = trailers.get(STATUS_TRAILER, b"")
+            raise CallFailed(error.code(), error.details() or "", details) from None
 
 
 def backoff() -> Iterator[float]:
@@ -158,6 +187,12 @@ def backoff() -> Iterator[float]:
     while True:
         yield pause * random.uniform(0.5, 1)
         pause = min(pause * 2, MAX_BACKOFF)
+
+
+def _trace() -> dict[str, str]:
+    headers: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(headers)
+    return headers
 
 
 def _target(url: str, tls: grpc.ChannelCredentials | None) -> tuple[str, bool]:
@@ -180,13 +215,12 @@ def _bearer(token: str) -> str:
     return f"Bearer {token}"
 
 
-def _read(failure: grpc.RpcError) -> tuple[LedgerError, float]:
+def _read(failure: CallFailed) -> tuple[LedgerError, float]:
     """The error, and the seconds for which the ledger asks to be left alone."""
     info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
-    trailers = dict(cast(Iterable[tuple[str, bytes]], failure.trailing_metadata() or ()))
-    for detail in status_pb2.Status.FromString(trailers.get(STATUS_TRAILER, b"")).details:
+    for detail in status_pb2.Status.FromString(failure.details).details:
         detail.Unpack(info)
         detail.Unpack(retry)
     reason = info.reason if info.domain == "semel" else None
-    error = LedgerError(failure.code(), reason, failure.details() or "")
+    error = LedgerError(failure.code, reason, failure.message)
     return error, retry.retry_delay.ToTimedelta().total_seconds()
