@@ -130,13 +130,14 @@ test-node: clients/node/node_modules/.package-lock.json $(if $(SEMEL_BINARY),,bu
 .PHONY: go-tools go-stubs go-programs go-driver lint-go test-go
 
 GO_MODULES = clients/go examples/go tests/go
-# Everything is built and checked with the race detector, so that gRPC is compiled only once.
+# Everything, even a tool, is built with the race detector, so that no package is compiled twice.
 WITH_RACE = GOFLAGS="$$(go env GOFLAGS) -race"
 
 # tests/go/go.mod pins the tools. The stubs that are not committed are generated here.
+go-tools: export GORACE = atexit_sleep_ms=0
 go-tools:
 	@scripts/need buf go
-	GOBIN=$(CURDIR)/.tools/bin go -C tests/go install \
+	$(WITH_RACE) GOBIN=$(CURDIR)/.tools/bin go -C tests/go install \
 		google.golang.org/protobuf/cmd/protoc-gen-go google.golang.org/grpc/cmd/protoc-gen-go-grpc
 	buf generate --clean -o examples/go
 	buf generate tests/interceptors/proto --template tests/go/buf.gen.yaml -o tests/go
@@ -158,15 +159,16 @@ go-driver: go-programs
 
 lint-go: go-tools
 	@diff -rq examples/go/gen/semel/v1 clients/go/v1 || { echo 'Run `make go-stubs`.'; false; }
-	GOBIN=$(CURDIR)/.tools/bin go -C tests/go install honnef.co/go/tools/cmd/staticcheck
+	@scripts/need staticcheck
 	! gofmt -d $(GO_MODULES) | grep .
 	export $(WITH_RACE); for module in $(GO_MODULES); do \
 		(cd $$module && go mod tidy -diff && go vet ./... && staticcheck ./...) || exit; done
 
+# `lint-go` runs vet. With the flags of `go test`, vet would read every dependency again.
 test-go: go-tools $(BINARY)
 	@scripts/need etcd
 	export $(WITH_RACE) SEMEL_BINARY=$(abspath $(or $(SEMEL_BINARY),target/debug/semel)); \
-		for module in tests/go examples/go; do go -C $$module test -count=1 -parallel=8 . || exit; done
+		for module in tests/go examples/go; do go -C $$module test -vet=off -count=1 -parallel=8 . || exit; done
 
 .PHONY: java-programs java-driver lint-java test-java
 
