@@ -84,11 +84,14 @@ func (a *Attempt) GivesBackClaims() bool { return a.givesBackClaims.Load() }
 // NoEffect wraps an error that the work returns, to say that this attempt surely changed nothing. A
 // first attempt without a checkpoint then frees its key. The mark names this attempt, so an error
 // from nested work cannot free the key of the work around it.
+//
+// If err is nil, so is the result: work that has succeeded must keep its key.
 func (a *Attempt) NoEffect(err error) error {
-	return &harmlessError{cmp.Or(err, errNoEffect), a}
+	if err == nil {
+		return nil
+	}
+	return &harmlessError{err, a}
 }
-
-var errNoEffect = errors.New("semel: the work had no effect")
 
 type harmlessError struct {
 	error

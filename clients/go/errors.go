@@ -81,7 +81,12 @@ func isNotFinal(e *LedgerError) bool {
 
 // WithReason wraps an error that the work returns, and sets the reason that operators read in the
 // abandoned record. Without it the reason is the error's type, as an error's text may hold a secret.
+//
+// If err is nil, so is the result.
 func WithReason(err error, reason string) error {
+	if err == nil {
+		return nil
+	}
 	return &reasonedError{err, reason}
 }
 

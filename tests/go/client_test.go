@@ -120,6 +120,16 @@ func TestNoEffectFreesOnlyItsOwnKey(t *testing.T) {
 	expectErrors(t, err, semel.ErrNoRecord)
 }
 
+func TestWrappingNoErrorGivesNoError(t *testing.T) {
+	client, payout := startLedger(t).connect(t), newPayout()
+	_, err := client.Once(t.Context(), payout, func(ctx context.Context, attempt *semel.Attempt) (*semelv1.Response, error) {
+		response, err := pay(ctx, attempt)
+		return response, semel.WithReason(attempt.NoEffect(err), "bank refused")
+	})
+	expect(t, err == nil, true)
+	expectRecord(t, client, payout.Key, committed, "")
+}
+
 func TestErrorsSayWhyTheWorkDidNotRun(t *testing.T) {
 	client := startLedger(t).connect(t)
 	_, err := brokenLedger(t).connect(t, semel.WithResendFor(0)).Once(t.Context(), newPayout(), pay)
