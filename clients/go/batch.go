@@ -26,7 +26,8 @@ func (c *Client) Batch(ctx context.Context, request *semelv1.BatchRequest) (*sem
 	}
 	defer c.jobs.leave()
 	b := newBatch(c, proto.CloneOf(request).GetItems())
-	return acquire(ctx, c.jobs, b.run, func(unwanted *semelv1.BatchResponse) {
+	run := func() (*semelv1.BatchResponse, error) { return b.run(context.WithoutCancel(ctx)) }
+	return acquire(ctx, c.jobs, run, func(unwanted *semelv1.BatchResponse) {
 		b.withdraw(ctx, func(number int) bool { return unwanted.Items[number].GetReserve().GetReservation() != nil })
 	})
 }

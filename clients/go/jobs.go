@@ -87,18 +87,15 @@ func (j *jobs) finish(ctx context.Context, call func(context.Context) error) err
 	}
 }
 
-// acquire runs a call that may take keys or places. If ctx ends first, the call still runs to its
-// end, because a cancelled call could apply later without anyone knowing. Its result then goes to
-// giveBack.
-func acquire[T any](
-	ctx context.Context, j *jobs, call func(context.Context) (T, error), giveBack func(T),
-) (T, error) {
+// acquire waits for a call that may take keys or places. If ctx ends first, the call is left to run,
+// and its result goes to giveBack.
+func acquire[T any](ctx context.Context, j *jobs, call func() (T, error), giveBack func(T)) (T, error) {
 	var value, none T
 	var err error
 	// The channel has no buffer, so either the caller gets the result or giveBack does.
 	received := make(chan struct{})
 	j.spawn(func() {
-		value, err = call(context.WithoutCancel(ctx))
+		value, err = call()
 		select {
 		case received <- struct{}{}:
 		case <-ctx.Done():

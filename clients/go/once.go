@@ -44,7 +44,7 @@ type Answer struct {
 // waits up to 5 more seconds for it, and the Commit then goes on until [Client.Shutdown].
 func (c *Client) Once(ctx context.Context, request *semelv1.ReserveRequest, work Work) (*Answer, error) {
 	request = cmp.Or(proto.CloneOf(request), &semelv1.ReserveRequest{})
-	return c.run(ctx, work, func(ctx context.Context) (*Attempt, error) { return c.reserve(ctx, request) })
+	return c.run(ctx, work, func() (*Attempt, error) { return c.reserve(ctx, request) })
 }
 
 // Meter runs work that has no key, if the limits admit it. It keeps the work's places under limits on
@@ -54,10 +54,10 @@ func (c *Client) Once(ctx context.Context, request *semelv1.ReserveRequest, work
 // [Client.Once], except that a failure to settle is only logged.
 func (c *Client) Meter(ctx context.Context, request *semelv1.AdmitRequest, work Work) (*Answer, error) {
 	request = cmp.Or(proto.CloneOf(request), &semelv1.AdmitRequest{})
-	return c.run(ctx, work, func(ctx context.Context) (*Attempt, error) { return c.admit(ctx, request) })
+	return c.run(ctx, work, func() (*Attempt, error) { return c.admit(ctx, request) })
 }
 
-func (c *Client) run(ctx context.Context, work Work, begin func(context.Context) (*Attempt, error)) (*Answer, error) {
+func (c *Client) run(ctx context.Context, work Work, begin func() (*Attempt, error)) (*Answer, error) {
 	if err := c.jobs.enter(ctx); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotReserved, err)
 	}

@@ -64,7 +64,9 @@ func newReplica(rawURL string, config *tls.Config) (*replica, error) {
 }
 
 // send makes one call. The request's type names the method.
-func (r *replica) send(ctx context.Context, request, reply proto.Message) error {
+func (r *replica) send(ctx context.Context, request, reply proto.Message, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
 	r.inFlight.Add(1)
 	defer r.inFlight.Add(-1)
 	message := request.ProtoReflect().Descriptor()

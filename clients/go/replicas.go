@@ -40,6 +40,9 @@ type resending struct {
 	after    func(*LedgerError) bool
 	// wait is how long the ledger may rightly keep the call waiting.
 	wait time.Duration
+	// A call that mayAcquire keys or places can be cancelled only until it is first sent. After that it
+	// could still apply, and nobody would know.
+	mayAcquire bool
 }
 
 func newReplicas(urls, token string, config *tls.Config) (*replicas, error) {
@@ -67,7 +70,14 @@ func (r *replicas) call(ctx context.Context, request, reply proto.Message, how r
 	count, number := int64(len(r.all)), r.current.Load()
 	var pauses pauses
 	for failures := int64(1); ; failures++ {
-		sent, err := r.send(ctx, r.all[number], request, reply, how.wait)
+		var sent time.Time
+		err := r.places.occupy(ctx, request, func(request proto.Message) error {
+			if how.mayAcquire {
+				ctx = context.WithoutCancel(ctx)
+			}
+			sent = time.Now()
+			return r.all[number].send(ctx, request, reply, how.wait+answerTimeout)
+		})
 		switch {
 		case err == nil:
 			return sent, nil
@@ -92,18 +102,6 @@ func (r *replicas) call(ctx context.Context, request, reply proto.Message, how r
 			return sent, ctx.Err()
 		}
 	}
-}
-
-func (r *replicas) send(
-	ctx context.Context, to *replica, request, reply proto.Message, wait time.Duration,
-) (sent time.Time, err error) {
-	err = r.places.occupy(ctx, request, func(request proto.Message) error {
-		ctx, cancel := context.WithTimeout(ctx, wait+answerTimeout)
-		defer cancel()
-		sent = time.Now()
-		return to.send(ctx, request, reply)
-	})
-	return sent, err
 }
 
 // withMetadata replaces the context's metadata, which is meant for the caller's own services.

@@ -31,11 +31,12 @@ func (c *Client) reserve(ctx context.Context, request *semelv1.ReserveRequest) (
 	}
 
 	mayHaveApplied := false
-	reply := &semelv1.ReserveResponse{}
-	sent, err := c.replicas.call(ctx, request, reply, resending{c.resendFor, func(failure *LedgerError) bool {
+	isResent := func(failure *LedgerError) bool {
 		mayHaveApplied = mayHaveApplied || isPassing(failure)
 		return isPassing(failure)
-	}, wait})
+	}
+	reply := &semelv1.ReserveResponse{}
+	sent, err := c.replicas.call(ctx, request, reply, resending{duration: c.resendFor, after: isResent, wait: wait, mayAcquire: true})
 	if err != nil {
 		if mayHaveApplied {
 			c.withdrawals.add(ctx, request)
@@ -48,7 +49,7 @@ func (c *Client) reserve(ctx context.Context, request *semelv1.ReserveRequest) (
 // admit treats admitted work as a request that the policy exempts.
 func (c *Client) admit(ctx context.Context, request *semelv1.AdmitRequest) (*Attempt, error) {
 	reply := &semelv1.AdmitResponse{}
-	sent, err := c.replicas.call(ctx, request, reply, resending{duration: c.resendFor, after: isPassing})
+	sent, err := c.replicas.call(ctx, request, reply, resending{duration: c.resendFor, after: isPassing, mayAcquire: true})
 	if err != nil {
 		return nil, err
 	}
@@ -75,6 +76,8 @@ type opening interface {
 
 // begin starts to keep whatever the reply holds, which is nothing after a replay or a refusal.
 func (c *Client) begin(ctx context.Context, reply *semelv1.ReserveResponse, request opening, sent time.Time) (*Attempt, error) {
+	// The hold is kept until the attempt has ended, even if the caller has gone.
+	ctx = context.WithoutCancel(ctx)
 	attempt := &Attempt{client: c, reply: reply, hold: newHold(c, reply, request.GetHold(), sent), estimates: request.GetCosts()}
 	// A reply can arrive so late that its hold has run out. Work must not begin without the hold.
 	if attempt.IsLost() {
