@@ -7,10 +7,12 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"semel.invalid/semel"
 	"semel.invalid/semel/semelgrpc"
+	semelv1 "semel.invalid/semel/v1"
 	pb "semel.invalid/tests/gen"
 )
 
@@ -31,6 +33,25 @@ func TestEarlierInterceptorsSeeAReplayAsTheReplysOwnType(t *testing.T) {
 		expect(t, reply.(*pb.Reply).Text, recordIDs[0])
 	}
 	expect(t, len(recordIDs), 1)
+}
+
+func TestRequestsAreComparedWhenTheReserveFunctionGivesTheKey(t *testing.T) {
+	intercept, err := semelgrpc.NewInterceptor(startLedger(t).connect(t), semelgrpc.Options{
+		Scope: "const:shop",
+		Key:   "metadata:not-sent",
+		Reserve: func(_ context.Context, _ proto.Message, reserve *semelv1.ReserveRequest) {
+			reserve.Key.Value = "order-1"
+		},
+	})
+	check(t, err)
+	call := func(id string) codes.Code {
+		_, err := intercept(t.Context(), &pb.Request{RequestId: id},
+			&grpc.UnaryServerInfo{FullMethod: pb.Payments_Pay_FullMethodName},
+			func(context.Context, any) (any, error) { return &pb.Reply{}, nil })
+		return status.Code(err)
+	}
+	expect(t, call("one"), codes.OK)
+	expect(t, call("another"), codes.InvalidArgument)
 }
 
 func TestAMistakenOptionOfTheInterceptorIsNamed(t *testing.T) {

@@ -103,6 +103,17 @@ func TestAHandlerThatGivesUpOnALapsedHoldIsNotCommitted(t *testing.T) {
 	expectRecord(t, ledger.connect(t), payoutKey, abandoned, "hold lost")
 }
 
+func TestAHandlerThatAsksWhetherItsHoldIsLostAndReturnsIsNoSuccess(t *testing.T) {
+	client := startLedger(t).connect(t)
+	response, _ := fetch(t, protect(t, client, semelhttp.Options{}, func(_ http.ResponseWriter, r *http.Request) {
+		attempt := semel.AttemptFrom(r.Context())
+		release(t, client, attempt)
+		expectErrors(t, attempt.Checkpoint(r.Context(), 1, nil), semel.ErrHoldLost)
+		expect(t, attempt.IsLost(), true)
+	}), "POST", "/payouts")
+	expect(t, response.StatusCode, http.StatusInternalServerError)
+}
+
 func TestALostHoldCancelsTheHandler(t *testing.T) {
 	client := startLedger(t).connect(t)
 	_, body := fetch(t, protect(t, client, semelhttp.Options{Reserve: holdBriefly}, func(w http.ResponseWriter, r *http.Request) {

@@ -4,7 +4,7 @@ import pytest
 
 import semel
 from processes import eventually
-from rig import ADAPTERS, BEFORE_COMMIT, LIBRARIES, MIDDLEWARES, ROLES
+from rig import ADAPTERS, BEFORE_COMMIT, LIBRARIES, MIDDLEWARES, ROLES, start_replica
 from semel.v1 import ledger_pb2 as pb
 
 
@@ -65,6 +65,20 @@ def test_a_new_holder_waits_for_the_old_holders_transaction(
     old, new = old.result(), new.result()
     assert [new.text] == database.payouts(key)
     assert (old.text == new.text) == commits
+
+
+@pytest.mark.parametrize("adapter", ["net-http"])
+def test_a_receipt_is_sent_even_if_the_ledger_cannot_be_told(
+    send, start, processes, etcd, database, key
+):
+    replica = start_replica(processes, etcd, key, "")
+    with database.holding(key, BEFORE_COMMIT) as held:
+        start(send)
+        eventually(held)
+        retry = start(send, replica.url)
+        database.await_contention()
+        replica.kill()
+    assert [retry.result().text] == database.payouts(key)
 
 
 def test_serializable_work_on_other_keys_does_not_fail(send, start, key):

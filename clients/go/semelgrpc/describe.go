@@ -36,15 +36,16 @@ func (i *interceptor) describe(ctx context.Context, method string, request any) 
 	if err := i.addValues(ctx, message, reserve); err != nil {
 		return nil, err
 	}
-	if key.Value != "" {
+	// The function comes before the fingerprint, because it may give the call its key.
+	if i.Reserve != nil {
+		i.Reserve(ctx, message, reserve)
+	}
+	if reserve.Key.Value != "" && reserve.Payload == nil {
 		digest, err := fingerprint(message)
 		if err != nil {
 			return nil, err
 		}
 		reserve.Payload = &semelv1.Payload{ContentType: "application/grpc+proto", Content: &semelv1.Payload_Digest{Digest: digest}}
-	}
-	if i.Reserve != nil {
-		i.Reserve(ctx, message, reserve)
 	}
 	edge.FitValues(reserve)
 	return reserve, nil

@@ -99,10 +99,10 @@ func (c *capture) SetWriteDeadline(t time.Time) error {
 }
 
 // finish is called when the handler has returned or panicked.
-func (c *capture) finish(hasReturned, wasCancelled bool) {
+func (c *capture) finish(hasReturned bool) {
 	e := c.relay.exchange
-	// Handlers often just return when they are cancelled, which must not be committed as an empty 200.
-	hasGivenUp := hasReturned && wasCancelled && c.status == 0
+	// Handlers often just return when their hold is lost, which must not be committed as an empty 200.
+	hasGivenUp := hasReturned && c.status == 0 && c.relay.attempt.IsLost()
 	if hasReturned {
 		c.WriteHeader(http.StatusOK)
 	}
@@ -114,8 +114,9 @@ func (c *capture) finish(hasReturned, wasCancelled bool) {
 	case hasGivenUp:
 		c.end(nil, semel.ErrHoldLost)
 		c.discarded = semel.ErrHoldLost
-	case !hasReturned && !c.isWhole():
-		// Whoever recovers from the panic can still send an answer of their own.
+	case !hasReturned && (!c.isWhole() || e.Receipts != nil):
+		// A receipt's transaction may be half done even if the response is whole. Whoever recovers from the
+		// panic can still send an answer of their own.
 		c.end(nil, edge.Because("panic"))
 		replace(c.Header(), c.before)
 		return

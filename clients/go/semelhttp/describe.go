@@ -28,7 +28,7 @@ func (e *exchange) describe() (*semelv1.ReserveRequest, error) {
 		if err != nil {
 			return nil, err
 		}
-		found.document = asDocument(body)
+		found.document, found.hasMore = firstValue(body)
 	}
 
 	reserve := &semelv1.ReserveRequest{Key: &semelv1.Key{Namespace: e.Namespace, Method: e.request.Method, Path: target}}
@@ -41,13 +41,15 @@ func (e *exchange) describe() (*semelv1.ReserveRequest, error) {
 	if reserve.Costs, err = e.findEstimates(found); err != nil {
 		return nil, err
 	}
-	if reserve.Key.Value != "" {
-		if err := e.addPayload(reserve); err != nil {
-			return nil, err
-		}
+	if err := e.addPayload(reserve); err != nil {
+		return nil, err
 	}
 	if e.Reserve != nil {
 		e.Reserve(e.request, reserve)
+		// The function may have given the request its key.
+		if err := e.addPayload(reserve); err != nil {
+			return nil, err
+		}
 	}
 	edge.FitValues(reserve)
 	return reserve, nil
@@ -95,7 +97,11 @@ func (e *exchange) findEstimates(found *facts) (map[string]uint64, error) {
 	return estimates, err
 }
 
+// addPayload does nothing to a Reserve that has no key, or has a payload already.
 func (e *exchange) addPayload(reserve *semelv1.ReserveRequest) error {
+	if reserve.Key.Value == "" || reserve.Payload != nil {
+		return nil
+	}
 	body, fits, err := e.wholeBody()
 	if err != nil || !fits {
 		reserve.Key.Value = unacceptableKey

@@ -37,9 +37,10 @@ func (e *exchange) serve() {
 	run := e.start(reserve)
 	working, hasBegun := <-run.began
 	switch {
-	case !hasBegun && run.err != nil:
+	case !hasBegun && run.answer == nil:
 		e.explain(run.err, reserve.Key)
 	case !hasBegun:
+		// An answer from a receipt holds even if its Commit has failed.
 		e.answer(run.answer, reserve.Key)
 	case edge.HoldsKey(semel.AttemptFrom(working)):
 		e.attempt(working, run, len(e.costs)+len(reserve.Costs) > 0)
@@ -78,7 +79,7 @@ func (e *exchange) attempt(working context.Context, run *run, hasCosts bool) {
 		noticeHangUp:  func() { context.AfterFunc(e.request.Context(), func() { cancel(nil) }) },
 	}
 	hasReturned := false
-	defer func() { writer.finish(hasReturned, ctx.Err() != nil) }()
+	defer func() { writer.finish(hasReturned) }()
 	e.handle(ctx, writer)
 	hasReturned = true
 }

@@ -72,8 +72,9 @@ type Options struct {
 	// Receipts runs each attempt in a transaction that writes a receipt. The handler finds the
 	// transaction with [semelsql.TxFrom].
 	Receipts *semelsql.Receipts
-	// ErrorHandler answers a request whose receipt's transaction has failed, or whose handler gave up
-	// without an answer when its hold was lost. By default the error is logged, and the client gets 500.
+	// ErrorHandler answers a request whose receipt's transaction has failed, whose body earlier code has
+	// consumed, or whose handler gave up without an answer when its hold was lost. By default the error is
+	// logged, and the client gets 500.
 	ErrorHandler func(http.ResponseWriter, *http.Request, error)
 }
 

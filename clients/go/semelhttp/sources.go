@@ -25,15 +25,18 @@ type facts struct {
 	request        *http.Request
 	query          string
 	trustedProxies []netip.Prefix
-	// document is the body if it is valid JSON, and otherwise nil.
+	// document is the JSON value with which the body starts, or nil. With hasMore, other text follows it.
 	document json.RawMessage
+	hasMore  bool
 }
 
-func asDocument(body []byte) json.RawMessage {
-	if body = bytes.TrimPrefix(body, []byte(byteOrderMark)); json.Valid(body) {
-		return bytes.TrimSpace(body)
+func firstValue(body []byte) (value json.RawMessage, hasMore bool) {
+	body = bytes.Trim(bytes.TrimPrefix(body, []byte(byteOrderMark)), " \t\r\n")
+	if json.Valid(body) {
+		return body, false
 	}
-	return nil
+	hasMore = json.NewDecoder(bytes.NewReader(body)).Decode(&value) == nil
+	return value, hasMore
 }
 
 // A source is one place where a key, a scope, an attribute or a cost may be found.
@@ -106,6 +109,10 @@ func jsonReader(path pointer, toText func(json.RawMessage) string) func(*facts) 
 			return "", refusal.Ambiguous("Send a JSON body as application/json, in UTF-8.")
 		}
 		value, err := path.find(f.document)
+		// Such a body is not valid JSON, but a handler's json.Decoder would find the value all the same.
+		if value != nil && f.hasMore {
+			return "", refusal.Ambiguous("Send nothing after the body's JSON value.")
+		}
 		return toText(value), err
 	}
 }

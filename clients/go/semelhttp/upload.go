@@ -14,6 +14,8 @@ import (
 // A body that is still blank after this much is taken for JSON.
 const maxLeadingBytes = 1024
 
+var errConsumed = errors.New("semelhttp: earlier code has consumed the request's body, so its retries cannot be compared")
+
 // An upload is as much of a request's body as the middleware needed to read.
 type upload struct {
 	read     []byte
@@ -52,7 +54,7 @@ func (e *exchange) jsonBody() ([]byte, error) {
 func (e *exchange) readUntil(isEnough func() bool) error {
 	u := &e.upload
 	if e.request.Body == nil || e.request.Body == http.NoBody {
-		return nil
+		return e.checkEmpty()
 	}
 	return u.room.transfer(e.ClientTimeout, http.NewResponseController(e.writer).SetReadDeadline, func() error {
 		for !u.hasEnded && !isEnough() {
@@ -68,11 +70,26 @@ func (e *exchange) readUntil(isEnough func() bool) error {
 				return explainRead(err)
 			}
 		}
+		if len(u.read) == 0 {
+			return e.checkEmpty()
+		}
 		return nil
 	})
 }
 
+// checkEmpty fails if a body that has given no bytes was not sent empty. One call of FormValue is enough
+// to use a form up, and every request would then look alike.
+func (e *exchange) checkEmpty() error {
+	if r := e.request; r.ContentLength > 0 || len(r.PostForm) > 0 || r.MultipartForm != nil {
+		return errConsumed
+	}
+	return nil
+}
+
 func explainRead(err error) error {
+	if errors.Is(err, http.ErrBodyReadAfterClose) {
+		return errConsumed
+	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return refusal.BodyTooLarge(int(tooLarge.Limit))
 	}
