@@ -150,7 +150,8 @@ from semel.v1 import ledger_pb2 as pb
 client = semel.Client(sys.argv[1])
 
 def gets_only_its_own_responses(name):
-    for number in range(5):
+    # So many calls open a stream, which is still open at the fork.
+    for number in range(12):
         own = f"{name}-{number}".encode()
         request = pb.ReserveRequest(key=pb.Key(scope="fork", value=own))
         for work in lambda _: pb.Response(body=own), None:

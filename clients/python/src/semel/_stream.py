@@ -92,7 +92,7 @@ class Stream:
     async def send(self, request: Message, seconds: float, trace: Mapping[str, Any]) -> Message:
         field, call_id = FIELDS[request.DESCRIPTOR], next(self._ids)
         call = self._unsent.calls.add(id=call_id, **trace)
-        call.timeout.seconds = max(round(seconds), 0)
+        call.timeout.seconds, call.timeout.nanos = divmod(max(int(seconds * 1e9), 0), 10**9)
         getattr(call, field).CopyFrom(request)
         self._is_idle = False
         # The calls that one turn of the event loop makes go out in one message.
