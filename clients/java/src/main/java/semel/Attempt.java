@@ -62,7 +62,9 @@ public final class Attempt {
 
   /** Returns a future that completes when {@link #isLost} becomes true. */
   public CompletableFuture<Void> whenLost() {
-    return hold.lost.thenRunAsync(() -> {}, executor);
+    var lost = new CompletableFuture<Void>();
+    Futures.relay(hold.lost, lost, executor);
+    return lost;
   }
 
   /**

@@ -147,7 +147,7 @@ public final class Client implements AutoCloseable {
    * reaches you. An item that fails is sent again, as a call of its own would be.
    */
   public BatchResponse batch(BatchRequest request) {
-    return Futures.await(connection.batch(request, Runnable::run));
+    return Futures.await(connection.batch(request, Futures.DIRECT));
   }
 
   /** The asynchronous form of {@link #batch}. */
@@ -160,7 +160,7 @@ public final class Client implements AutoCloseable {
    * that a batch took. The request is sent again unchanged, so it must be safe to repeat.
    */
   public <Q, R> R call(MethodDescriptor<Q, R> method, Q request) {
-    return Futures.await(connection.call(method, request, Runnable::run));
+    return Futures.await(connection.call(method, request, Futures.DIRECT));
   }
 
   /** The asynchronous form of {@link #call}. */
@@ -229,7 +229,7 @@ public final class Client implements AutoCloseable {
 
     /**
      * Sets where asynchronous work starts and where futures complete. The default is a pool of
-     * daemon threads that grows as needed. It must not run tasks on the thread that submits them.
+     * daemon threads that grows as needed.
      */
     public Builder executor(Executor threads) {
       executor = Objects.requireNonNull(threads);

@@ -22,6 +22,9 @@ import semel.v1.ErrorReason;
 final class Futures {
   static final Executor DEFAULT_EXECUTOR = Executors.newCachedThreadPool(daemons("semel-work"));
 
+  /** Completes the future of a blocking call, on which none of the caller's code waits to run. */
+  static final Executor DIRECT = Runnable::run;
+
   private static final ScheduledThreadPoolExecutor TIMER =
       new ScheduledThreadPoolExecutor(1, daemons("semel-timer"));
 
@@ -50,13 +53,36 @@ final class Futures {
     return isWrapper && failure.getCause() != null ? cause(failure.getCause()) : failure;
   }
 
-  /** Completes {@code to} as {@code from} completes, on the executor. */
+  /**
+   * Gives the executor a task, and fails if the executor rejects it. The caller's executor is
+   * called from a spare thread, because a full one may block, or run the task where it is called.
+   */
+  static CompletableFuture<Void> submit(Executor executor, Runnable task) {
+    boolean isOwn = executor.equals(DEFAULT_EXECUTOR) || executor.equals(DIRECT);
+    return CompletableFuture.completedFuture(null)
+        .thenRunAsync(() -> executor.execute(task), isOwn ? DIRECT : DEFAULT_EXECUTOR);
+  }
+
+  /**
+   * Completes {@code to} as {@code from} completes, on the executor. If that rejects the task, a
+   * spare thread does it, so that work which was done is not reported as rejected.
+   */
   static <T> void relay(CompletableFuture<T> from, CompletableFuture<T> to, Executor executor) {
-    from.handleAsync(
-            (value, failure) ->
-                failure == null ? to.complete(value) : to.completeExceptionally(cause(failure)),
-            executor)
-        .exceptionally(rejection -> to.completeExceptionally(cause(rejection)));
+    from.whenComplete(
+        (value, failure) -> {
+          Runnable complete =
+              failure == null
+                  ? () -> to.complete(value)
+                  : () -> to.completeExceptionally(cause(failure));
+          submit(executor, complete)
+              .exceptionallyCompose(rejection -> submit(DEFAULT_EXECUTOR, complete))
+              .whenComplete(
+                  (unused, noThread) -> {
+                    if (noThread != null) {
+                      complete.run();
+                    }
+                  });
+        });
   }
 
   /**

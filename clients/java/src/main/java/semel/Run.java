@@ -8,6 +8,7 @@ import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.Executor;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import semel.Replicas.Reply;
@@ -89,24 +90,33 @@ final class Run {
       AsyncWork work,
       CompletableFuture<Void> job) {
     var answer = new CompletableFuture<Answer>();
-    var inCallersContext = io.grpc.Context.current().fixedContextExecutor(executor);
-    var ending = reserving.thenCompose(run -> run.startOn(inCallersContext, work, answer));
+    var context = io.grpc.Context.current();
+    var ending = reserving.thenCompose(run -> run.startOn(executor, context, work, answer));
     Futures.relay(endJob(job, ending), answer, executor);
     return answer;
   }
 
   private CompletableFuture<Answer> startOn(
-      Executor executor, AsyncWork work, CompletableFuture<Answer> wanted) {
+      Executor executor, io.grpc.Context context, AsyncWork work, CompletableFuture<?> wanted) {
     if (!hasWork()) {
       return CompletableFuture.completedFuture(answer(reply.getResponse()));
     }
     var started = new CompletableFuture<CompletionStage<Answer>>();
-    try {
-      executor.execute(
-          () -> started.complete(wanted.isDone() ? forgo().thenApply(unused -> null) : run(work)));
-    } catch (RuntimeException rejection) {
-      return forgo().thenCompose(unused -> CompletableFuture.failedFuture(rejection));
-    }
+    // A pool can queue a task and then fail, and the key must not be both freed and worked on.
+    var isDecided = new AtomicBoolean();
+    Runnable start =
+        () -> {
+          if (!isDecided.getAndSet(true)) {
+            started.complete(wanted.isDone() ? forgo().thenApply(unused -> null) : run(work));
+          }
+        };
+    Futures.submit(executor, context.wrap(start))
+        .whenComplete(
+            (submitted, rejection) -> {
+              if (rejection != null && !isDecided.getAndSet(true)) {
+                forgo().thenRun(() -> started.completeExceptionally(rejection));
+              }
+            });
     return started.thenCompose(ending -> ending);
   }
 

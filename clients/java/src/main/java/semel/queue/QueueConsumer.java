@@ -57,8 +57,10 @@ public final class QueueConsumer {
   /** The asynchronous form of {@link #consume}. */
   public CompletableFuture<Verdict> consumeAsync(ReserveRequest request, AsyncWork work) {
     var delivery = new Delivery();
-    return client
-        .onceAsync(request, attempt -> work.start(delivery.begin(attempt)).thenApply(delivery::end))
+    AsyncWork noted = attempt -> work.start(delivery.begin(attempt)).thenApply(delivery::end);
+    // A client that is closed throws at once, which must become a verdict too.
+    return CompletableFuture.completedFuture(request)
+        .thenCompose(given -> client.onceAsync(given, noted))
         .handle((answer, failure) -> failure == null ? of(answer) : delivery.verdict(failure));
   }
 

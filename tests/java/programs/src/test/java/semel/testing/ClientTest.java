@@ -9,6 +9,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static org.junit.jupiter.api.Assertions.fail;
 
+import com.google.protobuf.ByteString;
 import io.grpc.Context;
 import io.grpc.Status;
 import java.io.IOException;
@@ -17,7 +18,9 @@ import java.util.Optional;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.concurrent.Executors;
 import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
@@ -184,6 +187,37 @@ final class ClientTest {
       assertInstanceOf(RejectedExecutionException.class, error.getCause());
     }
     assertEquals(Optional.empty(), state());
+  }
+
+  @Test
+  void workThatWasDoneIsAnsweredEvenIfTheExecutorHasShutDown() {
+    var pool = Executors.newSingleThreadExecutor();
+    try (var own = Client.builder(ledger.url).executor(pool).build()) {
+      var answer =
+          own.onceAsync(
+              request,
+              attempt -> {
+                pool.shutdown();
+                return completedFuture(PAID);
+              });
+      assertEquals(PAID.getStatus(), answer.join().response().getStatus());
+    }
+  }
+
+  @Test
+  void anExecutorThatRunsTasksWhereItIsCalledDoesNotStallTheClient() throws Exception {
+    var own = Client.builder(ledger.url).executor(Runnable::run).build();
+    ledger.signal("STOP");
+    var answer =
+        own.onceAsync(
+            request,
+            attempt -> {
+              attempt.checkpointAsync(1, ByteString.EMPTY).get(20, TimeUnit.SECONDS);
+              return completedFuture(PAID);
+            });
+    ledger.signal("CONT");
+    assertEquals(PAID.getStatus(), answer.join().response().getStatus());
+    own.close();
   }
 
   @Test

@@ -20,12 +20,14 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.DynamicTest;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestFactory;
 import org.junit.jupiter.api.io.TempDir;
 import semel.Attempt;
 import semel.Client;
 import semel.Work;
 import semel.queue.QueueConsumer;
+import semel.queue.Verdict;
 import semel.v1.Key;
 import semel.v1.LedgerGrpc;
 import semel.v1.Payload;
@@ -68,6 +70,17 @@ final class QueueTest {
   static void stop() {
     down.close();
     ledger.close();
+  }
+
+  @Test
+  void aClosedClientMeansARetry() {
+    var closed = Client.builder(ledger.url).build();
+    closed.close();
+    var consumer = new QueueConsumer(closed);
+    var request = ReserveRequest.getDefaultInstance();
+    assertEquals(Verdict.Action.RETRY, consumer.consume(request, attempt -> null).action());
+    assertEquals(
+        Verdict.Action.RETRY, consumer.consumeAsync(request, attempt -> null).join().action());
   }
 
   @TestFactory
