@@ -157,7 +157,8 @@ final class Exchange<Q, R> extends ServerCall.Listener<Q> {
     var held = new HeldCall<>(call, holdsKey, ending -> end(attempt, ending));
     try {
       start(held, context);
-    } catch (RuntimeException | Error failure) {
+    } catch (Throwable failure) {
+      // Kotlin and Lombok throw checked exceptions that no signature declares.
       if (work.isDone()) {
         LOG.warn("A handler failed after its answer", failure);
       } else if (attempt.markedNoEffect().filter(failure::equals).isPresent()) {
@@ -196,8 +197,7 @@ final class Exchange<Q, R> extends ServerCall.Listener<Q> {
       attempt.setReleaseReason("status " + code);
       work.completeExceptionally(status.asException());
     } else {
-      work.complete(
-          holdsKey ? ending.toKeep(call.getMethodDescriptor()) : Response.getDefaultInstance());
+      keep(ending);
     }
     var notRun = Status.UNAVAILABLE.withDescription("The call had no effect. Send it again.");
     var sent =
@@ -211,6 +211,18 @@ final class Exchange<Q, R> extends ServerCall.Listener<Q> {
               LOG.warn("An answer could not be sent", failure);
               return null;
             });
+  }
+
+  /** A reply that cannot be encoded abandons the attempt, whichever thread has sent it. */
+  private void keep(Ending<R> ending) {
+    try {
+      work.complete(
+          holdsKey ? ending.toKeep(call.getMethodDescriptor()) : Response.getDefaultInstance());
+    } catch (Throwable failure) {
+      work.completeExceptionally(failure);
+      call.close(Status.INTERNAL.withCause(failure), new Metadata());
+      throw failure;
+    }
   }
 
   /** The client logs a failed Commit, and the caller still gets the handler's answer. */

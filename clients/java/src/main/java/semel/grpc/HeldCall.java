@@ -4,12 +4,14 @@ import io.grpc.ForwardingServerCall;
 import io.grpc.Metadata;
 import io.grpc.ServerCall;
 import io.grpc.Status;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
 
 /** The call as its handler sees it. The handler's answer is held back until the handler closes. */
 final class HeldCall<Q, R> extends ForwardingServerCall.SimpleForwardingServerCall<Q, R> {
   private final boolean isDetached;
   private final Consumer<Ending<R>> onClose;
+  private final AtomicBoolean isClosed = new AtomicBoolean();
   private Metadata headers;
   private R reply;
 
@@ -49,6 +51,10 @@ final class HeldCall<Q, R> extends ForwardingServerCall.SimpleForwardingServerCa
 
   @Override
   public void close(Status status, Metadata trailers) {
+    // A second ending could overtake the first, which is the one that the ledger keeps.
+    if (isClosed.getAndSet(true)) {
+      throw new IllegalStateException("the call is already closed");
+    }
     var ending =
         status.isOk() && reply == null
             ? Status.INTERNAL.withDescription("The handler completed without a reply.")

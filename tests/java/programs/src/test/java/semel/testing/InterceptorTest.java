@@ -52,6 +52,11 @@ final class InterceptorTest {
         case "throws a status" -> throw notFound;
         case "throws no effect" -> throw attempt.noEffect(new IllegalStateException());
         case "passes on no effect" -> caller.onError(attempt.noEffect(notFound));
+        case "throws a checked exception" -> Payments.<Error>throwUndeclared(new IOException());
+        case "closes twice" -> {
+          caller.onError(notFound);
+          caller.onError(Status.PERMISSION_DENIED.asException());
+        }
         case "has no reply" -> caller.onCompleted();
         default ->
             runAsync(
@@ -60,6 +65,12 @@ final class InterceptorTest {
                   caller.onCompleted();
                 });
       }
+    }
+
+    /** Throws as Kotlin code does, or a method with Lombok's SneakyThrows. */
+    @SuppressWarnings("unchecked")
+    private static <E extends Throwable> void throwUndeclared(Throwable failure) throws E {
+      throw (E) failure;
     }
   }
 
@@ -91,6 +102,8 @@ final class InterceptorTest {
   @ParameterizedTest
   @CsvSource({
     "throws a status, UNKNOWN, STATE_ABANDONED",
+    "throws a checked exception, UNKNOWN, STATE_ABANDONED",
+    "closes twice, NOT_FOUND, STATE_COMMITTED",
     "has no reply, INTERNAL, STATE_ABANDONED",
     "throws no effect, UNAVAILABLE,",
     "passes on no effect, NOT_FOUND,"
