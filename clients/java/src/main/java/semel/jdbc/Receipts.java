@@ -166,7 +166,7 @@ public final class Receipts {
       var receipt = Receipt.open(database, name, attempt);
       receipt.found().ifPresent(response -> spendNothing.run());
       return receipt;
-    } catch (SQLException | RuntimeException failure) {
+    } catch (Throwable failure) {
       spendNothing.run();
       attempt.noEffect(failure);
       throw failure;

@@ -120,9 +120,9 @@ final class Body implements AutoCloseable {
         throw Refusal.overloaded();
       }
       size += count;
-    } else if (size > 0 || isFromParameters) {
+    } else if (size > 0) {
       hasEnded = true;
-    } else if (ParsedBodies.isForm(request)) {
+    } else if (!isFromParameters && ParsedBodies.isForm(request)) {
       isFromParameters = true;
       source = ParsedBodies.form(request, query);
     } else if (request.getContentLengthLong() > 0) {

@@ -135,13 +135,22 @@ final class Exchange {
       return;
     }
 
+    try {
+      begin(reserve, reserved, exposing);
+    } catch (Throwable failure) {
+      // An attempt that nothing ends would have its hold extended for ever.
+      reserved.fail(failure);
+      throw failure;
+    }
+  }
+
+  private void begin(ReserveRequest reserve, Reserved reserved, Headers exposing)
+      throws IOException, ServletException {
     var attempt = reserved.attempt();
     if (attempt.isLost()) {
       LOG.warn("A hold ran out before its Reserve was answered");
       reserve.getCostsMap().keySet().forEach(name -> attempt.setCost(name, 0));
-      var refusal = attempt.noEffect(Refusal.ledgerUnavailable());
-      reserved.fail(refusal);
-      throw refusal;
+      throw attempt.noEffect(Refusal.ledgerUnavailable());
     }
     if (settings.receipts() != null && reserved.holdsKey() && replaysReceipt(reserve, reserved)) {
       return;

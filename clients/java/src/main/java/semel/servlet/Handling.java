@@ -30,6 +30,10 @@ final class Handling implements Continuation, AsyncRequest.Watcher {
   /** How long a Commit waits for an error page to begin. A container may have none to give. */
   private static final long ERROR_PAGE_PATIENCE_SECONDS = 1;
 
+  /** Where Spring leaves an exception for which it has rendered no view. */
+  private static final String HANDLED_BY_SPRING =
+      "org.springframework.web.servlet.DispatcherServlet.EXCEPTION";
+
   private enum Stage {
     RUNNING,
     AWAITING_ERROR_PAGE,
@@ -124,7 +128,7 @@ final class Handling implements Continuation, AsyncRequest.Watcher {
     int starts = request.starts();
     try {
       chain.doFilter(current, outer);
-    } catch (IOException | ServletException | RuntimeException | Error failure) {
+    } catch (Throwable failure) {
       fail(failure);
       throw failure;
     }
@@ -146,6 +150,8 @@ final class Handling implements Continuation, AsyncRequest.Watcher {
         if (response.isHeld()) {
           decide(true);
         }
+      } catch (RuntimeException | Error failure) {
+        throw withhold(failure);
       } finally {
         end();
       }
@@ -192,12 +198,25 @@ final class Handling implements Continuation, AsyncRequest.Watcher {
       }
       var failure = interruption == null ? new ServletException() : rootCause(interruption);
       reserved.fail(ending == Ending.FREE ? attempt.noEffect(failure) : failure);
+    } else if (isWhole && response.isLeftBlank() && swallowed() != null) {
+      // Nobody has answered the failure, so the status must not be replayed as a success.
+      throw withhold(rootCause(swallowed()));
     } else if (isWhole && response.isCutShort() && !read.getMethod().equals("HEAD")) {
       attempt.setReleaseReason("response cut short");
       throw withhold(new IOException("the response is shorter than its Content-Length"));
     } else {
       keep(response.reply(earlier).toKeep(isWhole));
     }
+  }
+
+  /**
+   * Returns a failure that did not reach the filter as an exception, or null. Spring takes any
+   * broken connection, even one to a bank, for its own client's, and then answers nothing.
+   */
+  private Throwable swallowed() {
+    return interruption == null && read.getAttribute(HANDLED_BY_SPRING) instanceof Throwable handled
+        ? handled
+        : interruption;
   }
 
   private void keep(Response kept) throws IOException {
@@ -210,7 +229,7 @@ final class Handling implements Continuation, AsyncRequest.Watcher {
   }
 
   /** Abandons the attempt, and keeps the application's success from the end user. */
-  private IOException withhold(Exception failure) {
+  private IOException withhold(Throwable failure) {
     reserved.fail(failure);
     if (response.isHeld()) {
       response.discard();
@@ -230,8 +249,8 @@ final class Handling implements Continuation, AsyncRequest.Watcher {
 
   /** The error page is made in a later dispatch, and is kept as the response's body. */
   private void awaitErrorPage() throws IOException {
-    stage = Stage.AWAITING_ERROR_PAGE;
     var withoutPage = response.reply(earlier).toKeep(true);
+    stage = Stage.AWAITING_ERROR_PAGE;
     CompletableFuture.delayedExecutor(ERROR_PAGE_PATIENCE_SECONDS, TimeUnit.SECONDS)
         .execute(() -> commitUnlessPageBegan(withoutPage));
     response.release();

@@ -28,11 +28,13 @@ final class HeldResponse extends ReadResponse {
   private final ByteString.Output held = ByteString.newOutput();
   private Headers toAdd;
   private PrintWriter writer;
+  private String writerCharset;
   private boolean usesStream;
   private boolean isError;
   private String errorMessage;
   private volatile boolean isHeld = true;
   private volatile boolean hasEnded;
+  private volatile boolean hasFreshStatus;
 
   /** The headers {@code toAdd} are added last, so that the application cannot replace them. */
   HeldResponse(
@@ -63,11 +65,17 @@ final class HeldResponse extends ReadResponse {
     return isError;
   }
 
+  /** Returns whether this is a success without a body, whose status predates the last reset. */
+  synchronized boolean isLeftBlank() {
+    return getStatus() / 100 == 2 && !hasFreshStatus && !hasEnded && held.size() == 0;
+  }
+
   synchronized boolean isCutShort() {
     return held.size() < declaredLength() && !isError && getStatus() != 204 && getStatus() != 304;
   }
 
   synchronized Reply reply(Headers earlier) {
+    nameWritersCharset();
     return new Reply(getStatus(), headersSince(earlier), held.toByteString());
   }
 
@@ -98,6 +106,7 @@ final class HeldResponse extends ReadResponse {
   }
 
   synchronized void addHeaders() {
+    nameWritersCharset();
     var container = (HttpServletResponse) getResponse();
     toAdd.lines().forEach(line -> container.addHeader(line.getName(), line.getValue()));
     toAdd = Headers.NONE;
@@ -142,11 +151,17 @@ final class HeldResponse extends ReadResponse {
       if (usesStream) {
         throw new IllegalStateException("getOutputStream() has been called for this response");
       }
-      // A container names the writer's charset in the Content-Type.
-      setCharacterEncoding(getCharacterEncoding());
-      writer = stream.writer(getCharacterEncoding());
+      writerCharset = getCharacterEncoding();
+      writer = stream.writer(writerCharset);
+      nameWritersCharset();
     }
     return writer;
+  }
+
+  @Override
+  public void setStatus(int status) {
+    hasFreshStatus = true;
+    super.setStatus(status);
   }
 
   @Override
@@ -168,6 +183,7 @@ final class HeldResponse extends ReadResponse {
       throw new IllegalStateException("the response has ended");
     }
     super.resetBuffer();
+    hasFreshStatus = false;
     empty();
   }
 
@@ -205,6 +221,13 @@ final class HeldResponse extends ReadResponse {
     } else {
       addHeaders();
       super.sendRedirect(location);
+    }
+  }
+
+  /** A container names the writer's charset in the Content-Type, whatever is set afterwards. */
+  private void nameWritersCharset() {
+    if (writer != null) {
+      setCharacterEncoding(writerCharset);
     }
   }
 

@@ -77,12 +77,16 @@ final class Reserved {
     awaitLedger();
   }
 
+  /** Rolls back and releases the attempt, unless it has already ended. */
   void fail(Throwable failure) {
+    if (ending.isDone()) {
+      return;
+    }
     try {
       if (receipt != null) {
         receipt.close();
       }
-    } catch (SQLException broken) {
+    } catch (SQLException | RuntimeException broken) {
       LOG.warn("A transaction could not be rolled back: {}", broken.getMessage());
     }
     ending.completeExceptionally(failure);

@@ -98,6 +98,8 @@ final class FilterTest {
     "/json, 200, '\"run\":1'",
     "/forward, 200, '\"run\":1'",
     "/writer, 200, Zoë 💶 1",
+    "/late-charset, 200, Zoë 1",
+    "/forgiven, 200, ''",
     "/redirect, 302, ''",
     "/later, 200, run 1",
     "/listeners, 200, '{\"to\":\"Ada\"} 1'",
@@ -117,6 +119,9 @@ final class FilterTest {
     "/later?is=500, 500, status 500",
     "/never, 503, timeout",
     "/forgotten, 500, timeout",
+    "/given-up, 500, timeout",
+    "/reset-by-bank, 500, SocketException",
+    "/reset-in-a-stream, 500, SocketException",
     "/midway, 502, status 502",
     "/short, 500, response cut short"
   })
@@ -175,10 +180,11 @@ final class FilterTest {
     assertEquals(0, SHOP.runs.get());
   }
 
-  @Test
-  void aBodyThatAnEarlierFilterHasReadIsNotTakenForEmpty() throws Exception {
+  @ParameterizedTest
+  @ValueSource(strings = {JSON, FORM})
+  void aBodyThatAnEarlierFilterHasReadIsNotTakenForEmpty(String type) throws Exception {
     setup = "reads the body";
-    assertEquals(500, post("/writer").statusCode());
+    assertEquals(500, send("POST", "/writer", type, "to=Ada").statusCode());
     assertEquals(Optional.empty(), record());
   }
 

@@ -2,6 +2,8 @@ package semel.testing;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import jakarta.servlet.AsyncEvent;
+import jakarta.servlet.AsyncListener;
 import jakarta.servlet.ReadListener;
 import jakarta.servlet.WriteListener;
 import jakarta.servlet.http.HttpServletRequest;
@@ -9,12 +11,14 @@ import jakarta.servlet.http.HttpServletResponse;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.net.SocketException;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.springframework.http.HttpStatus;
 import org.springframework.http.HttpStatusCode;
+import org.springframework.http.ResponseEntity;
 import org.springframework.web.bind.annotation.ExceptionHandler;
 import org.springframework.web.bind.annotation.PostMapping;
 import org.springframework.web.bind.annotation.RequestBody;
@@ -25,6 +29,7 @@ import org.springframework.web.bind.annotation.RestController;
 import org.springframework.web.context.request.async.DeferredResult;
 import org.springframework.web.multipart.MultipartFile;
 import org.springframework.web.server.ResponseStatusException;
+import org.springframework.web.servlet.mvc.method.annotation.StreamingResponseBody;
 import semel.servlet.SemelFilter;
 
 /** Handlers in the many styles that a servlet application has, for {@link FilterTest}. */
@@ -54,6 +59,63 @@ final class Shop {
   void writer(HttpServletResponse response) throws IOException {
     response.setContentType("text/plain;charset=UTF-8");
     response.getWriter().print("Zoë 💶 " + runs.incrementAndGet());
+  }
+
+  @PostMapping("/late-charset")
+  void lateCharset(HttpServletResponse response) throws IOException {
+    var writer = response.getWriter();
+    response.setContentType("text/plain;charset=UTF-8");
+    writer.print("Zoë " + runs.incrementAndGet());
+  }
+
+  @PostMapping("/reset-by-bank")
+  String resetByBank() throws IOException {
+    runs.incrementAndGet();
+    throw new SocketException("Connection reset by peer");
+  }
+
+  @PostMapping("/reset-in-a-stream")
+  ResponseEntity<StreamingResponseBody> resetInAStream() {
+    return ResponseEntity.accepted()
+        .body(
+            out -> {
+              out.write('[');
+              resetByBank();
+            });
+  }
+
+  @PostMapping("/forgiven")
+  void forgiven() {
+    runs.incrementAndGet();
+    throw new ArithmeticException();
+  }
+
+  @ExceptionHandler(ArithmeticException.class)
+  ResponseEntity<Void> forgive() {
+    return ResponseEntity.ok().build();
+  }
+
+  @PostMapping("/given-up")
+  void givenUp(HttpServletRequest request, HttpServletResponse unused) {
+    runs.incrementAndGet();
+    var context = request.startAsync();
+    context.setTimeout(1);
+    context.addListener(
+        new AsyncListener() {
+          @Override
+          public void onTimeout(AsyncEvent event) {
+            context.complete();
+          }
+
+          @Override
+          public void onComplete(AsyncEvent event) {}
+
+          @Override
+          public void onError(AsyncEvent event) {}
+
+          @Override
+          public void onStartAsync(AsyncEvent event) {}
+        });
   }
 
   @PostMapping("/redirect")
