@@ -109,6 +109,16 @@ def test_pruning_deletes_only_what_is_past_its_grace(send, database, key):
     assert sorted(left) == [(f"{key}-0",), (f"{key}-1",)]
 
 
+@pytest.mark.parametrize("adapter", ["jdbc"])
+def test_reconciling_an_endpoint_frees_its_records_without_a_label(send, key, record):
+    send(adapter="python-bare", path=f"/{key}", then="fail")
+    abandoned = record().id
+    assert abandoned not in send(path="/reconcile").json()["freed"]
+    assert send(path="/reconcile", endpoint=f"POST /{key}-other").json()["freed"] == []
+    assert send(path="/reconcile", endpoint=f"POST /{key}").json()["freed"] == [abandoned]
+    assert record() is None
+
+
 def test_migrating_again_does_not_wait_for_work(send, start, database, key):
     with database.holding(key, BEFORE_COMMIT) as held:
         paying = start(send)

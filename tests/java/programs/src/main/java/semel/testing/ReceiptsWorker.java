@@ -79,8 +79,14 @@ public final class ReceiptsWorker {
     switch (request.getRequestURI()) {
       case "/migrate" -> receipts.migrate();
       case "/prune" -> response.getWriter().print(receipts.prune(Duration.ofDays(1), 2));
-      case "/reconcile" ->
-          response.getWriter().print(new Gson().toJson(receipts.reconcile(client, "")));
+      case "/reconcile" -> {
+        String endpoint = request.getHeader("X-Endpoint");
+        var done =
+            endpoint == null
+                ? receipts.reconcile(client, "")
+                : receipts.reconcile(client, "", endpoint);
+        response.getWriter().print(new Gson().toJson(done));
+      }
       default -> {
         if (request.getHeader("X-Adapter").equals("servlet")) {
           filters
