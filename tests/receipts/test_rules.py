@@ -52,6 +52,15 @@ def test_a_status_that_frees_the_key_rolls_the_work_back(send, database, key, re
     assert (database.payouts(key), record()) == ([], None)
 
 
+# Express never tells a middleware that a handler has failed after ending its response.
+@pytest.mark.parametrize("adapter", [name for name in MIDDLEWARES if name != "express"])
+def test_a_handler_that_fails_after_its_whole_response_is_rolled_back(send, database, key):
+    failed = send(then="fail-late")
+    assert failed is None or failed.status_code == 500
+    assert database.payouts(key) == []
+    assert [send().text] == database.payouts(key)
+
+
 @pytest.mark.parametrize("role", ROLES)
 @pytest.mark.parametrize("commits", [True, False])
 def test_a_new_holder_waits_for_the_old_holders_transaction(
@@ -67,7 +76,7 @@ def test_a_new_holder_waits_for_the_old_holders_transaction(
     assert (old.text == new.text) == commits
 
 
-@pytest.mark.parametrize("adapter", ["net-http"])
+@pytest.mark.parametrize("adapter", MIDDLEWARES)
 def test_a_receipt_is_sent_even_if_the_ledger_cannot_be_told(
     send, start, processes, etcd, database, key
 ):

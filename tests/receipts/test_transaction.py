@@ -81,12 +81,6 @@ def test_node_allows_savepoints_and_quoted_commands(send, sql, database, key):
     assert [send(sql=sql).text] == database.payouts(key)
 
 
-@pytest.mark.parametrize("adapter", ["net-http"])
-def test_a_panic_in_go_rolls_back_even_after_a_status_without_a_body(send, database, key):
-    assert send(then="panic") is None
-    assert database.payouts(key) == []
-
-
 @pytest.mark.parametrize("adapter", ["jdbc", "servlet"])
 @pytest.mark.parametrize(("then", "call"), [("commit", "commit"), ("swallow", "rollback")])
 def test_java_refuses_to_end_the_transaction(send, then, call, database, key):

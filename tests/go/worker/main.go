@@ -104,7 +104,7 @@ func payUnderMiddleware(w http.ResponseWriter, r *http.Request) {
 	ctx := r.Context()
 	if response, err := pay(ctx, r.Header, semel.AttemptFrom(ctx), semelsql.TxFrom(ctx)); err != nil {
 		sendError(w, r, err)
-	} else if r.Header.Get("X-Then") == "panic" {
+	} else if r.Header.Get("X-Then") == "fail-late" {
 		w.WriteHeader(http.StatusNoContent)
 		panic(http.ErrAbortHandler)
 	} else {

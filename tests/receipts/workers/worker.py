@@ -144,6 +144,8 @@ def middleware(library, role, ledger):
         make = payout.make_async if library.endswith("async") else payout.make
         response = await call(make, request.state.semel, request.state.transaction)
         await to_http(response)(asgi, receive, send)
+        if payout.then == "fail-late":
+            raise RuntimeError("the test says to fail")
 
     receipts = receipts_for(library, role)
     return SemelMiddleware(

@@ -6,7 +6,13 @@ import { type Attempt, holdOf } from "../attempt.js";
 import type { Answer, Client } from "../client.js";
 import { AbandonedError, isPassing, NotReservedError } from "../errors.js";
 import { ErrorReason, Outcome } from "../generated/semel/v1/ledger_pb.js";
-import type { Header, Request, Response, WorkResponse } from "../messages.js";
+import {
+  complete,
+  type Header,
+  type Request,
+  type Response,
+  type WorkResponse,
+} from "../messages.js";
 import { Refusal } from "../refusal.js";
 import { Body } from "./body.js";
 import { Room } from "./budget.js";
@@ -36,6 +42,7 @@ export class Exchange {
   #capture: Capture | undefined;
   #tail: Tail | undefined;
   #patience: NodeJS.Timeout | undefined;
+  #sendFound: (() => void) | undefined;
 
   constructor(
     private readonly settings: Settings,
@@ -84,9 +91,7 @@ export class Exchange {
   async #follow(ledger: Client, reserve: Request): Promise<void> {
     const { settings, request } = this;
     try {
-      const answer = await ledger.once(settings.receipts?.resuming(reserve) ?? reserve, (attempt) =>
-        this.#work(attempt),
-      );
+      const answer = await this.#once(ledger, settings.receipts?.resuming(reserve) ?? reserve);
       if (this.#hasPassed) return;
       if (answer.outcome === Outcome.EXEMPT) return this.#passUnmetered(ledger);
       if (reserve.key === UNACCEPTABLE_KEY && !answer.refusal?.rule) {
@@ -102,6 +107,26 @@ export class Exchange {
       if (!(mayPass && isPassing(error))) throw Refusal.ledgerUnavailable();
       this.#pass();
     }
+  }
+
+  /** A response that no handler made, such as a receipt's, is sent even if its Commit fails. */
+  #once(ledger: Client, reserve: Request): Promise<Answer> {
+    return new Promise((resolve, reject) => {
+      const work = async (attempt: Attempt) => {
+        const kept = await this.#work(attempt);
+        if (this.#hasPassed || attempt.number === 0) return kept;
+        const response = complete(kept);
+        response.headers.push(...attempt.headers);
+        this.#sendFound = () =>
+          resolve({ outcome: Outcome.ACQUIRED, response, refusal: undefined, usage: [] });
+        return kept;
+      };
+      ledger.once(reserve, work).then(resolve, (error) => {
+        if (!this.#sendFound) return reject(error);
+        this.#sendFound();
+        this.settings.onError(error, this.request);
+      });
+    });
   }
 
   async #work(attempt: Attempt): Promise<WorkResponse> {
@@ -175,6 +200,7 @@ export class Exchange {
   #sendWhatIsHeld(): void {
     this.#capture?.send();
     this.#tail?.send();
+    this.#sendFound?.();
   }
 
   /** Runs the handlers with their response held back. Throws unless it is to be committed. */

@@ -28,10 +28,11 @@ class Capture:
     Until then the client sees nothing, and the application cannot tell that it has hung up.
     """
 
-    def __init__(self, receive: Receive, endings: Endings, room: Room) -> None:
+    def __init__(self, receive: Receive, endings: Endings, room: Room, has_receipt: bool) -> None:
         self._outer_receive = receive
         self._outer_send: Send
         self._endings, self._room = endings, room
+        self._has_receipt = has_receipt
         self.ending: pb.Response | Exception | None = None
         """What `produce` returned or raised, if the application has a response to deliver."""
         self._app: asyncio.Future[None] | None = None
@@ -112,10 +113,13 @@ class Capture:
             return True
         if running.cancelled() or not (error := running.exception()):
             return False
-        # A background task starts only after a whole response, so its failure changes nothing.
         frames = traceback.walk_tb(error.__traceback__)
         modules = {frame.f_globals.get("__name__") for frame, _ in frames}
-        return "starlette.middleware.base" in modules and "starlette.background" not in modules
+        # A background task starts only after a whole response, so its failure changes nothing.
+        if "starlette.background" in modules:
+            return False
+        # A receipt's transaction may be half done even if the response is whole.
+        return self._has_receipt or "starlette.middleware.base" in modules
 
     async def _receive(self) -> Message:
         """The first message is the whole body. All that can follow is a disconnect."""

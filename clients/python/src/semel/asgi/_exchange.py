@@ -88,7 +88,8 @@ class Exchange:
         """The key is settled before the response is sent, so that a retry finds it settled."""
         settings, request = self.settings, self.request
         room = Room(settings.response_budget)
-        capture = Capture(request._receive_again, settings.rules.endings, room)
+        has_receipt = settings.receipts is not None
+        capture = Capture(request._receive_again, settings.rules.endings, room, has_receipt)
         handle = partial(capture.produce, stating_costs(self.app, attempt), request.asgi)
         ending: pb.Response | Exception
         try:

@@ -165,8 +165,9 @@ final class Handling implements Continuation, AsyncRequest.Watcher {
       if (stage != Stage.RUNNING) {
         return;
       }
-      if (response.hasEnded() && !response.isError()) {
-        // What fails after a whole response changes nothing.
+      boolean isInTransaction = settings.receipts() != null && response.isHeld();
+      if (response.hasEnded() && !response.isError() && !isInTransaction) {
+        // What fails after a whole response changes nothing, unless a transaction may be half done.
         completing();
         return;
       }

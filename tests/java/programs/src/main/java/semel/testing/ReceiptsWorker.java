@@ -150,6 +150,10 @@ public final class ReceiptsWorker {
     } catch (SQLException failure) {
       throw new ServletException(failure);
     }
+    if ("fail-late".equals(request.getHeader("X-Then"))) {
+      response.getOutputStream().close();
+      throw new IllegalStateException("the test says to fail");
+    }
   }
 
   private static Response pay(HttpServletRequest request, Attempt attempt, Connection transaction)
