@@ -28,6 +28,7 @@ func (e *exchange) describe() (*semelv1.ReserveRequest, error) {
 		if err != nil {
 			return nil, err
 		}
+		found.body = body
 		found.document, found.hasMore = firstValue(body)
 	}
 

@@ -25,6 +25,7 @@ type facts struct {
 	request        *http.Request
 	query          string
 	trustedProxies []netip.Prefix
+	body           []byte
 	// document is the JSON value with which the body starts, or nil. With hasMore, other text follows it.
 	document json.RawMessage
 	hasMore  bool
@@ -123,7 +124,7 @@ func jsonReader(path pointer, toText func(json.RawMessage) string) func(*facts) 
 func readsOtherwise(f *facts) bool {
 	letters := notAlphanumeric.ReplaceAllString(strings.ToLower(strings.Join(f.request.Header["Content-Type"], "")), "")
 	isForm := strings.Contains(letters, "xwwwformurlencoded")
-	return strings.Contains(letters, "utf7") || isForm && bytes.ContainsRune(f.document, '&')
+	return strings.Contains(letters, "utf7") || isForm && bytes.ContainsRune(f.body, '&')
 }
 
 // only returns the one value of something. Where values differ, the handler might believe another.

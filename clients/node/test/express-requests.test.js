@@ -1,6 +1,7 @@
 // What is particular to Express. The rules of every edge are in tests/http/scenarios.yaml.
 
 import assert from "node:assert/strict";
+import { buffer } from "node:stream/consumers";
 import { describe, it } from "node:test";
 import express from "express";
 import express4 from "express4";
@@ -41,7 +42,16 @@ describe("a request", { concurrency: true }, () => {
     assert.match((await parsed.send()).text, /verify: keepBody/);
     const twice = await startApi(t, echo, { after: idempotency(ledger, { scope: () => "a" }) });
     assert.match((await twice.send()).text, /one request twice/);
-    assert.equal(parsed.runs + twice.runs, 0);
+    const reserve = (request) => buffer(request).then(() => ({}));
+    const taken = await startApi(t, echo, { before: [], costs: { n: "json:/n" }, reserve });
+    assert.match((await taken.send()).text, /verify: keepBody/);
+    assert.equal(parsed.runs + twice.runs + taken.runs, 0);
+  });
+
+  it("is compared by its bytes when a function gives its key", async (t) => {
+    const api = await startApi(t, echo, { key: "query:none", reserve: () => ({ key: "order-1" }) });
+    assert.equal((await api.send({ body: '{"amount":1}' })).status, 201);
+    assert.equal((await api.send({ body: '{"amount":999}' })).code, "idempotency_conflict");
   });
 
   it("has the same path when it names its host", async (t) => {

@@ -63,6 +63,21 @@ def test_a_last_line_break_does_not_take_a_path_out_of_only(ledger):
     assert code(asyncio.run(http.post("http://api/payouts%0A"))) == (401, "unauthenticated")
 
 
+def test_a_body_that_earlier_middleware_has_consumed_is_an_error(ledger):
+    app = make_api(semel.AsyncClient(ledger.url))
+
+    @app.middleware("http")
+    async def consume(request, call_next):
+        async for _ in request.stream():
+            pass
+        return await call_next(request)
+
+    http = httpx.AsyncClient(transport=httpx.ASGITransport(app), headers={**KEY, "X-Api-Key": "a"})
+    with pytest.raises(RuntimeError, match="earlier middleware has read the body"):
+        asyncio.run(http.post("http://api/payouts", content="amount=1"))
+    assert app.state.runs == []
+
+
 def test_an_option_with_commas_also_takes_a_list(serve):
     sources = {"scope": ["cookie:id", "header:X-Api-Key"], "key": ["query:id", "json:/id"]}
     api = serve(**sources, attributes={"amount": ["json:/amount"]}, free_statuses=[307, "4xx"])

@@ -5,7 +5,7 @@ import { Refusal } from "../refusal.js";
 import { Room } from "./budget.js";
 import { Bytes } from "./bytes.js";
 import type { Settings } from "./options.js";
-import { mayHaveMembers, validJson } from "./pointer.js";
+import { type Json, mayHaveMembers, splitJson } from "./pointer.js";
 
 const keptBodies = new WeakMap<IncomingMessage, Buffer>();
 
@@ -35,19 +35,20 @@ export class Body {
   }
 
   /** Undefined for a body that is not JSON. One that does not even start as JSON streams. */
-  async json(): Promise<string | undefined> {
+  async json(): Promise<Json | undefined> {
     const start = await this.#read((bytes) => mayHaveMembers(bytes) !== undefined);
     if (!mayHaveMembers(start)) return undefined;
     const body = await this.whole();
     if (!body) throw Refusal.bodyTooLarge(this.settings.maxBodyBytes);
-    return validJson(body);
+    return splitJson(body);
   }
 
   async #read(isEnough: (start: Buffer) => boolean): Promise<Buffer> {
     const { request } = this;
     const kept = keptBodies.get(request) ?? request.body;
     if (kept instanceof Buffer) return kept;
-    if (request.readableDidRead && !this.#hasPeeked) {
+    // One of the options' functions may have taken the bytes that were put back.
+    if (this.#hasPeeked ? request.readableEnded && this.#counted > 0 : request.readableDidRead) {
       throw new Error(
         "the request's body was read before idempotency(): " +
           "give its parser { verify: keepBody }, or put that parser later",

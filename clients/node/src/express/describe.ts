@@ -36,7 +36,7 @@ export async function describe(
   const path = canonicalPath(written, allowAmbiguousPaths) + query;
   if (isPreflight(method, headers)) return undefined;
 
-  const { key, ...found } = await readSources(settings, incoming, query);
+  const found = await readSources(settings, incoming, query);
   const scope =
     settings.scope instanceof Sources
       ? found.scope
@@ -60,12 +60,14 @@ export async function describe(
   );
 
   const rest = await settings.reserve(request, response);
-  const keyless = { ...rest, namespace, scope, method, path, attributes, costs };
-  if (key === undefined) return keyless;
+  const reserve: Request = { ...rest, namespace, scope, method, path, attributes, costs };
+  // Nothing keeps a function in JavaScript from giving the key, which then needs its body too.
+  const key = found.key ?? reserve.key;
+  if (!key) return reserve;
   const body = await incoming.body.whole();
   return body
-    ? { ...keyless, key, body, contentType: onlyHeader(headers, "content-type") }
-    : { ...keyless, key: UNACCEPTABLE_KEY };
+    ? { ...reserve, key, body, contentType: onlyHeader(headers, "content-type") }
+    : { ...reserve, key: UNACCEPTABLE_KEY };
 }
 
 /** All sources are read at once, so that the body's text does not wait in memory. */

@@ -20,18 +20,27 @@ export function mayHaveMembers(start: Buffer): boolean | undefined {
   return first === "{" || first === "[";
 }
 
-/** The body with one character for each byte, or nothing where it is not JSON. */
-export function validJson(body: Buffer): string | undefined {
-  const text = withoutMark(body.toString("latin1"));
+/** A body with one character for each byte. */
+export interface Json {
+  /** The valid object or array with which the body starts. */
+  first: string;
+  rest: string;
+}
+
+/** Undefined for a body that does not start with a valid object or array. */
+export function splitJson(body: Buffer): Json | undefined {
+  const text = withoutMark(body.toString("latin1")).replace(/^[ \t\r\n]+/, "");
+  let end = 0;
+  for (const at of partEnds(text)) end = at + 1;
   try {
-    JSON.parse(text);
-    return text.trim();
+    JSON.parse(text.slice(0, end));
+    return { first: text.slice(0, end), rest: text.slice(end) };
   } catch {
     return undefined;
   }
 }
 
-/** An RFC 6901 pointer, into what `validJson` returns. */
+/** An RFC 6901 pointer, into what `splitJson` returns. */
 export class Pointer {
   readonly #steps: string[];
 
@@ -42,7 +51,7 @@ export class Pointer {
   }
 
   /** A string's content, or a number's or boolean's text. */
-  text(json: string | undefined): Buffer | undefined {
+  text(json: Json | undefined): Buffer | undefined {
     const value = this.#find(json);
     if (value === undefined || /^[{[n]/.test(value)) return undefined;
     if (!value.startsWith('"')) return Buffer.from(value);
@@ -51,7 +60,7 @@ export class Pointer {
     return isWellFormed ? Buffer.from(text) : undefined;
   }
 
-  length(json: string | undefined): Buffer | undefined {
+  length(json: Json | undefined): Buffer | undefined {
     const value = this.#find(json);
     if (!value?.startsWith("[")) return undefined;
     let count = 0;
@@ -59,12 +68,17 @@ export class Pointer {
     return Buffer.from(String(count));
   }
 
-  #find(json: string | undefined): string | undefined {
-    let value = json;
+  #find(json: Json | undefined): string | undefined {
+    if (!json) return undefined;
+    let value: string | undefined = json.first;
     for (const step of this.#steps) {
       if (value?.startsWith("{")) value = member(value, step);
       else if (value?.startsWith("[") && /^\d+$/.test(step)) value = element(value, Number(step));
       else return undefined;
+    }
+    // Such a body is not valid JSON, but some parsers would find the value in it all the same.
+    if (value !== undefined && /[^ \t\r\n]/.test(json.rest)) {
+      throw Refusal.ambiguous("Send nothing after the body's JSON value.");
     }
     return value;
   }
@@ -96,22 +110,26 @@ function element(array: string, index: number): string | undefined {
 /** The text of an array's elements, or of an object's names and values by turns. */
 function* parts(container: string): Generator<string, undefined> {
   let start = 1;
+  for (const end of partEnds(container)) {
+    const part = container.slice(start, end).trim();
+    if (part) yield part;
+    start = end + 1;
+  }
+}
+
+/** The places of the first container's own commas and colons, and then of its closing bracket. */
+function* partEnds(text: string): Generator<number, undefined> {
   let depth = 0;
   let isInString = false;
-  for (let at = 1; at < container.length - 1; at++) {
-    const character = container[at];
+  for (let at = 1; at < text.length && depth >= 0; at++) {
+    const character = text[at];
     if (character === '"') isInString = !isInString;
     else if (character === "\\") at++;
     else if (isInString) continue;
     else if (character === "{" || character === "[") depth++;
     else if (character === "}" || character === "]") depth--;
-    else if (depth === 0 && (character === "," || character === ":")) {
-      yield container.slice(start, at).trim();
-      start = at + 1;
-    }
+    if (depth < 0 || (depth === 0 && (character === "," || character === ":"))) yield at;
   }
-  const last = container.slice(start, -1).trim();
-  if (last) yield last;
 }
 
 function decodeString(written: string): string {

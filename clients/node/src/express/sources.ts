@@ -8,7 +8,7 @@ import { Refusal } from "../refusal.js";
 import { clientAddress } from "./address.js";
 import { headerName, type List, values } from "./headers.js";
 import { queryValues } from "./path.js";
-import { Pointer } from "./pointer.js";
+import { type Json, Pointer } from "./pointer.js";
 
 /** The longest scope or attribute that the ledger takes. */
 const MAX_VALUE_BYTES = 512;
@@ -25,7 +25,7 @@ export interface Facts {
   query: string;
   peer: string;
   trustedProxies: BlockList;
-  json: string | undefined;
+  json: Json | undefined;
 }
 
 type Source = (facts: Facts) => Buffer | undefined;
@@ -126,11 +126,12 @@ function only(found: string[], what: string): string | undefined {
  * `{"amount":1,"note":"&amount=999&"}` has an amount of 999. In UTF-7, `+AGE-mount` is `amount`,
  * and parsers ignore any punctuation in that charset's name.
  */
-function onlyJson({ headers, json }: Facts): string | undefined {
+function onlyJson({ headers, json }: Facts): Json | undefined {
   if (json === undefined) return undefined;
   const type = values(headers, "content-type").join().toLowerCase();
   const letters = type.replace(/[^a-z\d]/g, "");
-  if (letters.includes("utf7") || (letters.includes("xwwwformurlencoded") && json.includes("&"))) {
+  const isForm = letters.includes("xwwwformurlencoded") && (json.first + json.rest).includes("&");
+  if (isForm || letters.includes("utf7")) {
     throw Refusal.ambiguous("Send a JSON body as application/json, in UTF-8.");
   }
   return json;

@@ -4,11 +4,22 @@ import json
 import re
 from codecs import BOM_UTF8
 from contextlib import suppress
+from typing import NamedTuple
 
 from .refusal import Refusal
 
 # A body that is still blank after this much is taken for JSON.
 MAX_LEADING_BYTES = 1024
+
+BLANKS = " \t\r\n"
+ABSENT = object()
+
+
+class Document(NamedTuple):
+    value: object
+    """An object is a tuple of pairs, and a number is its text."""
+    has_more: bool
+    """Whether other text follows the value."""
 
 
 def may_have_members(start: bytes) -> bool | None:
@@ -22,19 +33,21 @@ def may_have_members(start: bytes) -> bool | None:
     return first in b"{[" if first else None
 
 
-def parse(body: bytes) -> object:
-    """An object becomes a tuple of pairs, and a number its text. What is not JSON is None."""
+def parse(body: bytes) -> Document | None:
+    """The JSON value with which the body starts, or None if it starts with none."""
 
     def refuse(constant: str) -> None:
         raise ValueError(f"{constant} is not JSON")
 
+    decoder = json.JSONDecoder(
+        object_pairs_hook=tuple, parse_int=str, parse_float=str, parse_constant=refuse
+    )
+    text = body.decode("utf-8-sig", errors="surrogateescape").strip(BLANKS)
     try:
-        text = body.decode("utf-8-sig", errors="surrogateescape")
-        return json.loads(
-            text, object_pairs_hook=tuple, parse_int=str, parse_float=str, parse_constant=refuse
-        )
+        value, end = decoder.raw_decode(text)
     except (ValueError, RecursionError):
         return None
+    return Document(value, has_more=end < len(text))
 
 
 class Pointer:
@@ -45,7 +58,7 @@ class Pointer:
             raise ValueError(f"a JSON pointer starts with a slash: /{pointer}")
         self._steps = [s.replace("~1", "/").replace("~0", "~") for s in pointer.split("/")[1:]]
 
-    def text(self, document: object) -> bytes | None:
+    def text(self, document: Document | None) -> bytes | None:
         """A string's content, or a number's or boolean's text."""
         value = self._find(document)
         if isinstance(value, bool):
@@ -54,18 +67,24 @@ class Pointer:
             return value.encode() if isinstance(value, str) else None
         return None
 
-    def length(self, document: object) -> bytes | None:
+    def length(self, document: Document | None) -> bytes | None:
         value = self._find(document)
         return b"%d" % len(value) if isinstance(value, list) else None
 
-    def _find(self, value: object) -> object:
+    def _find(self, document: Document | None) -> object:
+        if document is None:
+            return ABSENT
+        value = document.value
         for step in self._steps:
             if isinstance(value, tuple):
                 value = _member(value, step)
             elif isinstance(value, list) and re.fullmatch("[0-9]+", step):
-                value = value[int(step)] if int(step) < len(value) else None
+                value = value[int(step)] if int(step) < len(value) else ABSENT
             else:
-                return None
+                return ABSENT
+        # Such a body is not valid JSON, but some parsers would find the value in it all the same.
+        if value is not ABSENT and document.has_more:
+            raise Refusal.ambiguous("Send nothing after the body's JSON value.")
         return value
 
 
@@ -75,4 +94,4 @@ def _member(members: tuple[tuple[str, object], ...], wanted: str) -> object:
     found = [(name, value) for name, value in members if name.lower().upper() == folded]
     if [name for name, _ in found] not in ([], [wanted]):
         raise Refusal.ambiguous(f"Send the JSON member {wanted} once, in that letter case.")
-    return found[0][1] if found else None
+    return found[0][1] if found else ABSENT

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from ..v1 import ledger_pb2 as pb
 from . import pointer, sources
-from .headers import Headers
+from .headers import Headers, values
 from .refusal import Refusal
 
 UNESCAPED = "/!$&'()*+,;=:@"
@@ -78,6 +78,10 @@ class AnyRequest(ABC):
         await self._read_until(lambda: len(self._read) > self._max_body_bytes)
         if len(self._read) > self._max_body_bytes:
             return None
+        lengths = values(self._headers, "content-length")
+        if not self._read and any(length.strip("0") for length in lengths):
+            # Different requests would all look alike, and get each other's responses.
+            raise RuntimeError("earlier middleware has read the body: put Semel's before it")
         self._read = bytes(self._read)
         return self._read
 

@@ -29,7 +29,7 @@ class Facts:
     body: bytes
 
     @cached_property
-    def document(self) -> object:
+    def document(self) -> pointer.Document | None:
         document = pointer.parse(self.body)
         if document is not None and _reads_otherwise(self.headers, self.body):
             raise Refusal.ambiguous("Send a JSON body as application/json, in UTF-8.")

@@ -29,21 +29,34 @@ final class JsonPointer {
     this.isLength = isLength;
   }
 
-  static boolean isJson(ByteString body) {
+  static boolean startsWithJson(ByteString body) {
     try (var json = reader(body)) {
       json.skipValue();
-      return json.peek() == JsonToken.END_DOCUMENT;
+      return true;
     } catch (IOException malformed) {
       return false;
     }
   }
 
-  /** Returns the value's text, with one character for each byte. The body must be JSON. */
+  /** Returns the value's text, with one character for each byte. The body must start with JSON. */
   Optional<String> find(ByteString body) {
     try (var json = reader(body)) {
-      return find(json, 0).filter(UTF_8.newEncoder()::canEncode).map(Urls::asBytes);
+      var found = find(json, 0);
+      // Such a body is not valid JSON, but Jackson would find the value in it all the same.
+      if (found.isPresent() && hasMore(json)) {
+        throw Refusal.ambiguous("Send nothing after the body's JSON value.");
+      }
+      return found.filter(UTF_8.newEncoder()::canEncode).map(Urls::asBytes);
     } catch (IOException malformed) {
       return Optional.empty();
+    }
+  }
+
+  private static boolean hasMore(JsonReader json) {
+    try {
+      return json.peek() != JsonToken.END_DOCUMENT;
+    } catch (IOException malformed) {
+      return true;
     }
   }
 
@@ -64,7 +77,7 @@ final class JsonPointer {
       return Optional.of(Boolean.toString(json.nextBoolean()));
     }
     json.skipValue();
-    return Optional.empty();
+    return hasArrived ? Optional.of("") : Optional.empty();
   }
 
   /** Parsers disagree on which of two members counts, and some also ignore letter case. */
@@ -116,6 +129,8 @@ final class JsonPointer {
         UTF_8.newDecoder().onMalformedInput(CodingErrorAction.REPLACE).replaceWith("\udc80");
     var json = new JsonReader(new InputStreamReader(body.newInput(), decoder));
     json.setStrictness(Strictness.STRICT);
+    // Jackson reads deeper than Gson does by default, so nesting could otherwise hide a value.
+    json.setNestingLimit(10_000);
     return json;
   }
 }

@@ -56,10 +56,10 @@ final class ReadRequest extends HttpServletRequestWrapper {
     return proxies.clientAddress(getRemoteAddr(), headers);
   }
 
-  /** Returns the body if it is JSON. A body that cannot be JSON is left to stream. */
+  /** Returns the body if it starts with JSON. A body that cannot be JSON is left to stream. */
   Optional<ByteString> json() {
     if (isJson == null) {
-      isJson = body.mayBeJson() && JsonPointer.isJson(body.whole());
+      isJson = body.mayBeJson() && JsonPointer.startsWithJson(body.whole());
     }
     if (isJson && readsOtherwise(body.whole())) {
       throw Refusal.ambiguous("Send a JSON body as application/json, in UTF-8.");
