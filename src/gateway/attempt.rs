@@ -25,11 +25,11 @@ use crate::{
 };
 
 /// How long a response waits for its Commit, Release or Settle, which then goes on without it.
-pub const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
+pub const ENDING_PATIENCE: Duration = Duration::from_secs(5);
 
 enum Ending {
     Commit(proto::Response),
-    /// The reason is for the operator who must settle an abandoned record.
+    /// The reason is for the operator who must resolve an abandoned record.
     Release {
         no_effect: bool,
         reason: String,
@@ -91,7 +91,7 @@ impl Gateway {
         let is_streaming_on = matches!(&ending, Ending::Commit(kept) if kept.body_omitted);
         let gateway = self.clone();
         let finish = async move {
-            gateway.settle(hold, ending).await;
+            gateway.end_attempt(hold, ending).await;
             drop(room);
         };
         match response {
@@ -160,13 +160,13 @@ impl Gateway {
         Ok(body.freeze(exact))
     }
 
-    /// Comes before the response, so that a client's next request finds the key settled.
-    async fn settle(&self, hold: HeldKey, ending: Ending) {
+    /// Comes before the response, so that a client's next request finds the attempt ended.
+    async fn end_attempt(&self, hold: HeldKey, ending: Ending) {
         let metrics = self.metrics.clone();
-        let settling = async move {
+        let telling = async move {
             let record_id = hold.attempt().reservation().record_id.clone();
             let is_first = hold.attempt().reservation().attempt == 1;
-            let (name, settled) = match ending {
+            let (name, told) = match ending {
                 Ending::Commit(response) => ("committed", hold.commit(response).await),
                 Ending::Release { no_effect: true, reason } if is_first => {
                     ("freed", hold.release(true, &reason).await)
@@ -180,11 +180,10 @@ impl Gateway {
                     ("abandoned", hold.release(false, &reason).await)
                 }
             };
-            metrics.count_attempt(
-                settled.map_or_else(|status| report(&record_id, &status), |()| name),
-            );
+            let ending = told.map_or_else(|status| report(&record_id, &status), |()| name);
+            metrics.count_attempt(ending);
         };
-        let _ = timeout(SETTLE_PATIENCE, self.tasks.spawn(settling.in_current_span())).await;
+        let _ = timeout(ENDING_PATIENCE, self.tasks.spawn(telling.in_current_span())).await;
     }
 }
 

@@ -8,7 +8,7 @@ use tracing::Instrument;
 
 use super::{
     Body, Gateway, Response,
-    attempt::SETTLE_PATIENCE,
+    attempt::ENDING_PATIENCE,
     costs::state_true_costs,
     error::GatewayError,
     headers::SEMEL_COST,
@@ -74,5 +74,5 @@ impl Gateway {
 }
 
 async fn settle(ticket: HeldTicket) {
-    let _ = timeout(SETTLE_PATIENCE, ticket.settle()).await;
+    let _ = timeout(ENDING_PATIENCE, ticket.settle()).await;
 }
