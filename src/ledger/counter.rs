@@ -6,9 +6,12 @@
 use std::time::Duration;
 
 use super::{
-    Draft, Error, Stop, TOMBSTONE_LIFE,
+    Draft, Error, Millis, Stop, TOMBSTONE_LIFE,
     format::{keys::Subject, stored},
 };
+
+/// About two years. A busy counter takes a new lease each minute, so longer leases would pile up.
+const LONGEST_WAIT_FOR_EXPIRY: Millis = 1 << 36;
 
 pub(super) fn load(draft: &mut Draft, subject: Subject) -> Result<stored::Counter, Error> {
     let mut counter: stored::Counter = draft.load(&subject.counter())?.unwrap_or_default();
@@ -38,12 +41,25 @@ pub(super) fn save(
     if let Some(life) = life {
         draft.put_for(subject.charged(), &(), life)?;
     }
+    if let Some(length) = outlast_override(counter, draft.moment.now) {
+        let length = length.max(life.unwrap_or(TOMBSTONE_LIFE));
+        return draft.put_for(subject.counter(), counter, length);
+    }
     draft.put(subject.counter(), counter, None);
     Ok(())
 }
 
-/// A counter with claims or an override cannot be on a lease. A second key is then on the lease
-/// instead, and the counter's charges count only while that key exists.
+/// The length of a lease for a counter that is kept only for an override with an expiry. Nothing
+/// lists an expired override, so without a lease its counter would stay for ever, and would outlive
+/// its encryption key. The length is rounded up, so that counters can share a lease.
+fn outlast_override(counter: &stored::Counter, now: Millis) -> Option<Duration> {
+    let left = counter.max_expire_time.filter(|_| counter.claims == 0)?.saturating_sub(now);
+    let length = left.checked_next_power_of_two().filter(|it| *it <= LONGEST_WAIT_FOR_EXPIRY)?;
+    Some(Duration::from_millis(length))
+}
+
+/// A counter with claims or an override must outlast its charges. A second key is then on their
+/// lease instead, and the counter's charges count only while that key exists.
 fn is_kept(counter: &stored::Counter) -> bool {
     counter.max.is_some() || counter.claims > 0
 }

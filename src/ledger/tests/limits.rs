@@ -120,6 +120,20 @@ fn an_override_ends_at_its_expiry_and_keeps_what_was_used() {
 }
 
 #[test]
+fn an_override_with_an_expiry_leaves_nothing_even_if_its_subject_never_returns() {
+    let mut ledger = Ledger::new(&limit("sliding", 3, "1h"));
+    let unleased =
+        |ledger: &Ledger| ledger.entries.values().filter(|it| it.lease.is_none()).count();
+    for calls in [0, 2] {
+        ledger.set_override(Some(5), Some(START + 7 * DAY)).unwrap();
+        assert_eq!(ledger.admitted(calls), calls);
+        assert_eq!(unleased(&ledger), 0);
+        ledger.set_override(Some(5), None).unwrap();
+        assert_eq!(unleased(&ledger), 2);
+    }
+}
+
+#[test]
 fn a_sliding_counter_does_not_grow_with_its_charges() {
     let mut ledger = Ledger::new(&limit("sliding", 1_000_000, "1m"));
     for _ in 0..1000 {
