@@ -98,7 +98,7 @@ impl<'a> Meter<'a> {
                 epoch = allowance.epoch(|| draft.surroundings.random());
             }
             match holds.filter(|_| takes_place) {
-                Some(holds) => allowance.take_place(holds, draft.moment.now),
+                Some(holds) => allowance.take_place(holds, draft.moment.now, None),
                 None => stamp = allowance.charge(*amount),
             }
             self.account.save(draft)?;

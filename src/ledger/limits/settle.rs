@@ -49,7 +49,7 @@ impl TrueCosts {
             let Ok(mut account) = Account::read(draft, subject, &charge.terms) else { continue };
             let (allowance, cost) = (&mut account.allowance, true_cost(charge));
             let is_changed = if charge.terms.is_concurrent() {
-                allowance.is_of_epoch(charge.epoch) && allowance.free_place(holds)
+                allowance.free_place(charge.epoch, holds).is_some()
             } else if cost > charge.estimate {
                 allowance.charge(cost - charge.estimate);
                 true
@@ -81,7 +81,8 @@ pub fn keep_places(
     let mut accounts = Vec::new();
     for (charge, subject) in with_subjects(draft, places.iter())? {
         let mut account = Account::read(draft, subject, &charge.terms)?;
-        if !(account.allowance.is_of_epoch(charge.epoch) && account.allowance.free_place(old)) {
+        let earlier_end = account.allowance.free_place(charge.epoch, old);
+        if earlier_end.is_none() {
             account.drop_lapsed_places(draft, places.len())?;
             if account.allowance.remaining() == 0 {
                 // Work that is still held has lost its place to ResetUsage, and goes on uncounted.
@@ -91,7 +92,7 @@ pub fn keep_places(
                 return Err(Error::ReservationLost.into());
             }
         }
-        account.allowance.take_place(new, draft.moment.now);
+        account.allowance.take_place(new, draft.moment.now, earlier_end);
         let epoch = account.allowance.epoch(|| draft.surroundings.random());
         kept.push(Charge { epoch, ..charge.clone() });
         accounts.push(account);

@@ -64,6 +64,27 @@ fn a_shorter_extend_does_not_shorten_a_place() {
 }
 
 #[test]
+fn long_holds_with_shorter_extends_do_not_hide_a_place_that_has_lapsed() {
+    let mut ledger = running(51);
+    for _ in 0..50 {
+        let ticket = ledger.start().unwrap();
+        ledger.next_lease();
+        ledger.extend(&ticket, 3600).unwrap();
+        for _ in 0..2 {
+            ledger.next_lease();
+            ledger.extend(&ticket, 1).unwrap();
+        }
+    }
+    let crashed = ledger.next_lease();
+    ledger.start().unwrap();
+    ledger.end_lease(crashed);
+    ledger.next_lease();
+    ledger.now += 60_000;
+    ledger.start().unwrap();
+    assert_eq!(ledger.start(), None);
+}
+
+#[test]
 fn work_that_lapsed_goes_on_only_if_there_is_room_and_frees_nobody_elses_place() {
     let mut ledger = running(2);
     let (lease, [first, second]) = (ledger.hold_lease, [(); 2].map(|()| ledger.start().unwrap()));

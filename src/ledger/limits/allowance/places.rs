@@ -12,8 +12,12 @@ use crate::ledger::{
 };
 
 impl Allowance {
-    pub fn take_place(&mut self, holds: &[HoldLease], now: Millis) {
-        let hold_end = now.saturating_add(holds.last().map_or(0, |hold| hold.millis));
+    /// `earlier_end` is the end of the work's earlier hold, if it had a place under that hold.
+    pub fn take_place(&mut self, holds: &[HoldLease], now: Millis, earlier_end: Option<Millis>) {
+        let newest_end = now.saturating_add(holds.last().map_or(0, |hold| hold.millis));
+        // A shorter Extend keeps the longer lease. If such places were in doubt from the shorter
+        // lease's end, they could use up a call's reads and hide the places that have lapsed.
+        let hold_end = newest_end.max(earlier_end.filter(|_| holds.len() > 1).unwrap_or(0));
         let index = self.position_of(holds).unwrap_or_else(|| {
             let leases = holds.iter().map(|hold| hold.lease).collect();
             self.stored.places.push(Places { leases, count: 0, hold_end });
@@ -26,13 +30,14 @@ impl Allowance {
         self.stored.life_millis = millis(TOMBSTONE_LIFE);
     }
 
-    /// Returns false if the place had gone already.
-    pub fn free_place(&mut self, holds: &[HoldLease]) -> bool {
-        let Some(index) = self.position_of(holds) else { return false };
-        let count = &mut self.stored.places[index].count;
-        *count = count.saturating_sub(1);
+    /// Returns when the place's hold was to end, or `None` if the place had gone already.
+    pub fn free_place(&mut self, epoch: u64, holds: &[HoldLease]) -> Option<Millis> {
+        let index = self.position_of(holds).filter(|_| self.is_of_epoch(epoch))?;
+        let places = &mut self.stored.places[index];
+        places.count = places.count.saturating_sub(1);
+        let hold_end = places.hold_end;
         self.stored.places.retain(|places| places.count > 0);
-        true
+        Some(hold_end)
     }
 
     /// The places whose markers are worth reading, with the likeliest to have lapsed first. The
