@@ -47,10 +47,7 @@ impl Pointer {
     }
 
     fn find<'a>(&self, body: &'a [u8]) -> Result<Option<&'a [u8]>, GatewayError> {
-        let mut value = trim(body).trim_ascii_end();
-        if serde_json::from_slice::<IgnoredAny>(value).is_err() {
-            return Ok(None);
-        }
+        let Some((mut value, rest)) = split_first_value(trim(body)) else { return Ok(None) };
         for step in &self.0 {
             let inner = match value[0] {
                 b'{' => member(value, step)?,
@@ -59,6 +56,11 @@ impl Pointer {
             };
             let Some(inner) = inner else { return Ok(None) };
             value = inner;
+        }
+        // Such a body is not valid JSON, but Go's decoder and Jackson would find the value in it.
+        if !rest.trim_ascii().is_empty() {
+            let message = "Send nothing after the body's JSON value.";
+            return Err(GatewayError::ambiguous(message.into()));
         }
         Ok(Some(value))
     }
@@ -85,12 +87,17 @@ fn items(container: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rest = container;
     iter::from_fn(move || {
         let after_separator = rest.trim_ascii_start().get(1..)?.trim_ascii_start();
-        let mut values = serde_json::Deserializer::from_slice(after_separator).into_iter();
-        let IgnoredAny = values.next()?.ok()?;
-        let (item, after_item) = after_separator.split_at(values.byte_offset());
+        let (item, after_item) = split_first_value(after_separator)?;
         rest = after_item;
         Some(item)
     })
+}
+
+/// The valid JSON value with which a text starts, and what follows it.
+fn split_first_value(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter();
+    let IgnoredAny = values.next()?.ok()?;
+    Some(text.split_at(values.byte_offset()))
 }
 
 fn trim(body: &[u8]) -> &[u8] {
@@ -135,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_body_that_is_not_json_has_no_values() {
-        for body in ["", "amount=1", r#"{"amount":1"#, r#"{"amount":1} {"amount":2}"#] {
+        for body in ["", "amount=1", r#"{"amount":1"#, r#"{"line":1} {"amount":2}"#] {
             assert_eq!(find("/amount", body).unwrap(), None, "{body}");
         }
     }

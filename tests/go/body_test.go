@@ -40,11 +40,3 @@ func TestBodiesAreComparedWhenTheReserveFunctionGivesTheKey(t *testing.T) {
 	expect(t, post(protected, "amount=1"), http.StatusCreated)
 	expect(t, post(protected, "amount=999"), http.StatusConflict)
 }
-
-// A json.Decoder reads the first value, and does not mind what follows.
-func TestTextAfterTheJSONCannotHideAValue(t *testing.T) {
-	options := semelhttp.Options{Costs: map[string]string{"tokens": "json:/max_tokens"}}
-	protected := protect(t, startLedger(t).connect(t), options, create)
-	expect(t, post(protected, `{"max_tokens":999} x`), http.StatusBadRequest)
-	expect(t, post(protected, `{"line":1} {"line":2}`), http.StatusCreated)
-}

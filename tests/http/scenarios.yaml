@@ -293,6 +293,32 @@
     - {key: null, body: '{"max_tokens":999999999999999}', gets: 429 rate_limited}
   runs: 3
 
+- name: Text after a JSON body cannot hide a value
+  namespace: metered
+  options: *estimates
+  steps:
+    - {body: '{"max_tokens":999} x', gets: 400 ambiguous_request}
+    - {key: null, body: '{"a":"]}","max_tokens":999}{}', gets: 400 ambiguous_request}
+    - {key: null, body: '{"max_tokens":999}}', gets: 400 ambiguous_request}
+    - {key: null, body: '{"max_tokens":null} // x', gets: 400 ambiguous_request}
+    - key: null
+      headers: {Content-Type: application/x-www-form-urlencoded}
+      body: '{}&max_tokens=999'
+      gets: 400 ambiguous_request
+    - {key: null, body: "{\"line\":1}\n{\"line\":2}\n", gets: 201}
+    - {key: null, body: " {\"max_tokens\":5} \t\r\n", gets: 201, used: {tokens: 5}}
+  runs: 2
+
+- name: Deep nesting elsewhere in a JSON body cannot hide a value
+  namespace: metered
+  options: *estimates
+  steps:
+    - key: null
+      body: ['{"max_tokens":5,"a":', {repeat: "[", times: 300}, {repeat: "]", times: 300}, "}"]
+      gets: 201
+      used: {tokens: 5}
+  runs: 1
+
 - name: An estimate that is no whole number is refused
   namespace: metered
   options: *estimates
