@@ -7,6 +7,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
+use tokio::runtime::Handle;
 use tonic::{Extensions, Request, Status, metadata::MetadataMap, transport::Channel};
 use tracing::Span;
 
@@ -26,12 +27,16 @@ pub enum Transport {
 pub struct Link {
     channel: Channel,
     authorization: Option<HeaderValue>,
+    /// Streams are read on the runtime that made the link, where its channel runs too. A caller's
+    /// own runtime may stop while other callers still use the stream.
+    runtime: Option<Handle>,
     stream: Mutex<Option<Arc<Stream>>>,
 }
 
 impl Link {
     pub fn new(channel: Channel) -> Self {
-        Self { channel, authorization: None, stream: Mutex::default() }
+        let runtime = Handle::try_current().ok();
+        Self { channel, authorization: None, runtime, stream: Mutex::default() }
     }
 
     /// A stream keeps the token that it was opened with, so the new link has a stream of its own.
@@ -41,7 +46,7 @@ impl Link {
             HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| SetupError::Token)?;
         authorization.set_sensitive(true);
         let (channel, authorization) = (self.channel.clone(), Some(authorization));
-        Ok(Self { channel, authorization, stream: Mutex::default() })
+        Ok(Self { channel, authorization, runtime: self.runtime.clone(), stream: Mutex::default() })
     }
 
     pub async fn send<C: Call>(&self, call: &C, transport: Transport) -> Result<C::Reply, Status> {
@@ -74,7 +79,10 @@ impl Link {
     fn stream(&self) -> Arc<Stream> {
         let mut current = self.current_stream();
         current.take_if(|stream| stream.may_be_replaced());
-        let open = || Stream::open(self.channel.clone(), self.with_authorization(HeaderMap::new()));
+        let open = || {
+            let runtime = self.runtime.clone().unwrap_or_else(Handle::current);
+            Stream::open(&runtime, self.channel.clone(), self.with_authorization(HeaderMap::new()))
+        };
         current.get_or_insert_with(open).clone()
     }
 

@@ -66,6 +66,28 @@ async fn the_client_streams_unless_told_not_to_and_closes_its_stream_when_droppe
 }
 
 #[tokio::test]
+async fn a_stream_does_not_depend_on_the_runtime_of_the_caller_that_opened_it() {
+    let policy = "[namespace.default.limit.calls]\nmax = 1000000\nwindow = '24h'";
+    let semel = Cluster::start(Store::Embedded, 1, policy).await;
+    let client = client_of(&semel.replicas);
+    let (borrowed, admitted) = (client.clone(), 50);
+    let on_another_runtime = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        for _ in 0..admitted {
+            runtime.block_on(borrowed.admit(admit())).unwrap();
+        }
+        runtime
+    };
+    let unattended = tokio::task::spawn_blocking(on_another_runtime).await.unwrap();
+
+    // If nobody read this call's answer, the call would be sent again and charged twice.
+    client.admit(admit()).await.unwrap();
+    unattended.shutdown_background();
+    assert!(streamed_calls(&semel).await > 0.);
+    assert_eq!(semel.used("calls").await, admitted + 1);
+}
+
+#[tokio::test]
 async fn the_gateway_streams_unless_told_not_to() {
     let rig = Rig::start(PLAIN, "--no-ledger-stream").await;
     let post = || rig::post(&rand::random::<u64>().to_string());

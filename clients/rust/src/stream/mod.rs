@@ -15,6 +15,7 @@ use std::{
 use http::{HeaderMap, HeaderValue, Request, header};
 use prost::Message;
 use tokio::{
+    runtime::Handle,
     sync::oneshot,
     time::{Instant, timeout},
 };
@@ -61,10 +62,10 @@ enum Phase {
 
 impl Stream {
     /// Returns at once. The stream takes calls from when the ledger has said that it is open.
-    pub fn open(channel: Channel, headers: HeaderMap) -> Arc<Self> {
+    pub fn open(runtime: &Handle, channel: Channel, headers: HeaderMap) -> Arc<Self> {
         let state = State { phase: Phase::Opening, last_id: 0, unanswered: HashMap::new() };
         let stream = Arc::new(Self { state: Mutex::new(state), outbox: Outbox::default() });
-        tokio::spawn(stream.clone().run(channel, headers));
+        runtime.spawn(stream.clone().run(channel, headers));
         stream
     }
 
