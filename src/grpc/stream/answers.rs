@@ -15,7 +15,7 @@ use crate::{
     client::reason,
     grpc::{
         body::PREFIX_BYTES,
-        budgets::{Budgets, SMALL_MESSAGE, STREAM_WINDOW_BYTES},
+        budgets::{Budgets, SMALL_MESSAGE, STREAM_WINDOW_BYTES, STREAMED_CALL_BYTES},
         method::{Method, Priority},
     },
     ledger::Error,
@@ -99,7 +99,11 @@ impl Answers {
         if let Some(room) = room {
             let mut alone = new_message(PREFIX_BYTES + message::encoded_len(ANSWERS, &answer));
             message::encode(ANSWERS, &answer, &mut alone);
-            let _ = self.large.send(room.fill(with_length(alone)));
+            // The call counts until its answer is sent, so that a shutdown waits for the answer.
+            let calls =
+                if priority == Priority::Finishing { &self.finishing } else { &self.starting };
+            let alone = calls.count(STREAMED_CALL_BYTES).fill(with_length(alone));
+            let _ = self.large.send(room.fill(alone));
             return;
         }
         let before = self.open_message().len();

@@ -15,7 +15,7 @@ use tonic::Status;
 use crate::grpc::{
     MAX_MESSAGE_BYTES,
     body::{self, PREFIX_BYTES, RequestBody, Unreceived},
-    budgets::{Budgets, InTransit, SMALL_MESSAGE},
+    budgets::{Budgets, InTransit, SMALL_MESSAGE, STREAMED_CALL_BYTES},
     method::Method,
 };
 
@@ -97,12 +97,14 @@ impl<B: RequestBody> Arrivals<B> {
         let start = self.read(length.min(SMALL_MESSAGE)).await?;
         let (id, method) = identify(&start);
         self.to_skip = length - start.len();
-        let content = match method {
-            Some(method) if self.to_skip > 0 => {
-                self.read_large_call(start, shares.in_transit(method.priority)).await
-            }
-            _ => Ok(start),
-        };
+        if self.to_skip == 0 {
+            return Ok(Arrival { id, method, content: Ok(start) });
+        }
+        // The start of a large call says which room it takes, and who is told if there is none.
+        let guess = method.unwrap_or(*STREAM);
+        let content = self.read_large_call(start, shares.in_transit(guess.priority)).await;
+        // Protobuf lets fields come in any order, and lets a later field replace an earlier one.
+        let (id, method) = content.as_deref().map_or((id, Some(guess)), identify);
         Ok(Arrival { id, method, content })
     }
 
@@ -112,6 +114,8 @@ impl<B: RequestBody> Arrivals<B> {
         start: Bytes,
         shares: &InTransit,
     ) -> Result<Bytes, Unreceived> {
+        // This keeps a replica that is shutting down from finding itself idle.
+        let _call = shares.calls.count(STREAMED_CALL_BYTES);
         let (began, length) = (Instant::now(), start.len() + self.to_skip);
         let (mut received, mut room) = (Vec::from(start), shares.requests.empty_room());
         while self.to_skip > 0 {
@@ -192,7 +196,7 @@ fn announced(mut prefix: Bytes) -> Result<usize, Status> {
 }
 
 /// Finds a call's id and method without decoding the call, and so without spending memory on it.
-/// `start` may be only the first part of the call, since libraries write fields in order.
+/// `start` is the whole call, or its first part.
 fn identify(mut start: &[u8]) -> (u64, Option<&'static Method>) {
     let (mut id, mut method) = (0, Some(*STREAM));
     while !start.is_empty()

@@ -38,6 +38,9 @@ pub async fn run(
 ) -> Answered {
     let answered = async {
         if content.as_ref().is_ok_and(|call| call.len() > SMALL_MESSAGE) {
+            // The call counts while it passes between tasks, so that a shutdown waits for it.
+            let calls = &connection.shares.in_transit(method.priority).calls;
+            let _passing = calls.count(STREAMED_CALL_BYTES);
             // Hashing or compressing a large body takes long enough to hold up the other calls.
             let connection = connection.clone();
             let apart = async move { measured(&connection, caller, method, id, content).await };

@@ -4,6 +4,7 @@ mod bounds;
 mod calls;
 pub mod client;
 mod endings;
+mod framing;
 
 use std::collections::VecDeque;
 
