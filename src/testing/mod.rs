@@ -3,4 +3,6 @@
 pub mod fuzz;
 pub mod memory_store;
 #[cfg(test)]
+mod metering;
+#[cfg(test)]
 mod simulation;

@@ -5,11 +5,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
 
 use super::{
-    history::{Ask, Attempt, Call, Reply, Request},
-    scenario::{DAY, RESOURCES, SECOND},
+    dice::Dice,
+    history::{Ask, Attempt, Call, Name, Reply, Request},
+    scenario::{DAY, RESOURCES, SECOND, is_limited},
     time::sleep,
     world::World,
 };
+use crate::testing::metering::{PLANS, Price};
 
 /// Clients mostly use the newest keys, and a new key appears this often.
 const FASHION: u64 = 1500;
@@ -26,7 +28,13 @@ pub async fn run(world: Arc<World>) {
     while world.now() < world.scenario.length {
         let newest = (world.now() / FASHION) as u32 + 2;
         let key = newest - dice.below(if dice.chance(80) { 3 } else { newest });
+        let price = dice
+            .chance(world.scenario.priced)
+            .then(|| Price { plan: dice.pick(&PLANS), estimate: tokens(dice) });
+        let hold = dice.pick(&[1, 1, 3]) * SECOND;
         let request = match dice.below(10) {
+            0 | 1 if price.is_some() => Request::GetUsage,
+            4 | 5 if let Some(price) = price => Request::Begin { price, hold },
             0 => Request::Get { key },
             1 | 2 => Request::Admit { cost: dice.pick(&[1, 1, 3]) },
             3 if dice.chance(50) => Request::UpdateClaims { take: None, give_back: resource(100) },
@@ -36,40 +44,65 @@ pub async fn run(world: Arc<World>) {
                 body: dice.chance(10).into(),
                 attempt_id: dice.chance(85).then(|| world.unique_number()),
                 resume: dice.chance(60),
-                hold: dice.pick(&[1, 1, 3]) * SECOND,
+                hold,
                 wait: dice.pick(&[0, 0, 0, 300, 2 * SECOND]),
                 claim: resource(25),
+                price: price.filter(|_| is_limited(key)),
             }),
         };
-        if let Some(attempt) = insist(&world, request).await.and_then(|call| call.acquired()) {
-            work(&world, attempt).await;
+        match insist(&world, request).await.map(|call| call.reply) {
+            Some(Reply::Acquired { attempt, .. }) => {
+                work(&world, || with_token(&world, attempt)).await;
+            }
+            Some(Reply::Begun { ticket, .. }) => work(&world, || with_ticket(dice, ticket)).await,
+            _ => {}
         }
         sleep(dice.between(1, world.scenario.pause)).await;
     }
 }
 
-/// Plays one attempt's work. The client may outstay its hold, go on after it has ended the attempt,
-/// or just vanish.
-async fn work(world: &Arc<World>, by: Attempt) {
+/// Plays the work of one attempt or ticket. The client may outstay its hold, go on after it has ended
+/// the work, or just vanish.
+async fn work(world: &Arc<World>, next: impl Fn() -> Request) {
     let dice = &world.dice;
     while !dice.chance(10) && world.now() < world.scenario.length + 2 * SECOND {
         sleep(dice.between(1, dice.pick(&[10, 10, 300, 5 * SECOND]))).await;
-        let request = match dice.below(3) {
-            0 => {
-                Request::Commit { by, response: world.unique_number(), give_back: dice.chance(30) }
-            }
-            1 => Request::Release { by, no_effect: dice.chance(60) },
-            _ => Request::Extend {
-                by,
-                hold: dice.pick(&[1, 3]) * SECOND,
-                checkpoint: dice.chance(50).then(|| dice.below(4)),
-            },
-        };
+        let request = next();
         insist(world, request).await;
-        if !matches!(request, Request::Extend { .. }) && dice.chance(75) {
+        if !matches!(request, Request::Extend { .. } | Request::Keep { .. }) && dice.chance(75) {
             return;
         }
     }
+}
+
+fn with_token(world: &World, by: Attempt) -> Request {
+    let (dice, cost) = (&world.dice, tokens(&world.dice));
+    match dice.below(3) {
+        0 => Request::Commit {
+            by,
+            response: world.unique_number(),
+            give_back: dice.chance(30),
+            cost,
+        },
+        1 => Request::Release { by, no_effect: dice.chance(60), cost },
+        _ => Request::Extend {
+            by,
+            hold: dice.pick(&[1, 3]) * SECOND,
+            checkpoint: dice.chance(50).then(|| dice.below(4)),
+        },
+    }
+}
+
+fn with_ticket(dice: &Dice, ticket: Name) -> Request {
+    match dice.below(3) {
+        0 => Request::Keep { ticket, hold: dice.pick(&[1, 3]) * SECOND },
+        _ => Request::Settle { ticket, cost: tokens(dice) },
+    }
+}
+
+/// An estimate or a true cost, which a client may leave out.
+fn tokens(dice: &Dice) -> Option<u64> {
+    dice.chance(85).then(|| dice.between(0, 20))
 }
 
 /// Sends a request again, to any replica, while it has no answer.

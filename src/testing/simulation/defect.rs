@@ -1,14 +1,19 @@
-//! Faults planted in the simulated store, to show that the model notices them.
+//! Faults planted in the simulated store, or in calls on their way to an engine, to show that the
+//! model notices them.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::time::sleep;
+use super::{
+    history::{Ask, Request},
+    scenario::SECOND,
+    time::sleep,
+};
 use crate::{
     ledger::{Millis, keys},
     store::{Error, Guard, Seen, Step, StepResult, Write},
-    testing::memory_store::MemoryStore,
+    testing::{memory_store::MemoryStore, metering::Price},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +28,12 @@ pub enum Defect {
     EarlyAcknowledgement,
     LeasesEndEarly,
     LeasesEndLate,
+    /// Every caller is treated as if it were on this plan.
+    OnePlanForAll(&'static str),
+    /// The true cost that a call reports is dropped.
+    EstimatesStand,
+    /// Settle is acknowledged, but keeps the work's place.
+    PlacesAreKept,
 }
 
 impl Defect {
@@ -32,6 +43,29 @@ impl Defect {
             Self::LeasesEndLate => length * 2,
             _ => length,
         }
+    }
+
+    /// The request that the engine gets in place of the one that the client sent.
+    pub fn garble(self, mut request: Request) -> Request {
+        use Request::{Begin, Commit, Keep, Release, Reserve, Settle};
+        match (self, &mut request) {
+            (
+                Self::OnePlanForAll(only),
+                Begin { price: Price { plan, .. }, .. }
+                | Reserve(Ask { price: Some(Price { plan, .. }), .. }),
+            ) => *plan = only,
+            (
+                Self::EstimatesStand,
+                Commit { cost, .. } | Release { cost, .. } | Settle { cost, .. },
+            ) => {
+                *cost = None;
+            }
+            (Self::PlacesAreKept, &mut Settle { ticket, .. }) => {
+                return Keep { ticket, hold: SECOND };
+            }
+            _ => {}
+        }
+        request
     }
 
     pub fn apply(

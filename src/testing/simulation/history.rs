@@ -2,9 +2,12 @@
 
 use std::{fmt, ops::Range};
 
-use crate::ledger::{Error, Millis};
+use crate::{
+    ledger::{Error, Millis},
+    testing::metering::Price,
+};
 
-/// Tokens and records' ids are random, so the history numbers them in order of first appearance.
+/// Tokens, tickets and ids are random, so the history numbers them in order of first appearance.
 pub type Name = usize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -16,6 +19,8 @@ pub struct Ask {
     pub hold: Millis,
     pub wait: Millis,
     pub claim: Option<u32>,
+    /// Only work with a price is under the limits on tokens and on concurrency.
+    pub price: Option<Price>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,14 +32,20 @@ pub struct Attempt {
     pub fence: i64,
 }
 
+/// Begin is an Admit that gets a ticket, and Keep is the Extend of that ticket. In the calls that end
+/// work, `cost` is the true number of tokens.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Request {
     Reserve(Ask),
     Get { key: u32 },
-    Commit { by: Attempt, response: u32, give_back: bool },
+    Commit { by: Attempt, response: u32, give_back: bool, cost: Option<u64> },
     Extend { by: Attempt, hold: Millis, checkpoint: Option<u32> },
-    Release { by: Attempt, no_effect: bool },
+    Release { by: Attempt, no_effect: bool, cost: Option<u64> },
     Admit { cost: u64 },
+    Begin { price: Price, hold: Millis },
+    Keep { ticket: Name, hold: Millis },
+    Settle { ticket: Name, cost: Option<u64> },
+    GetUsage,
     UpdateClaims { take: Option<u32>, give_back: Option<u32> },
     ListClaims,
     SetOverride,
@@ -65,10 +76,22 @@ pub enum Reply {
         record: Name,
     },
     RateLimited,
+    /// The limit on tokens refused.
+    OutOfTokens,
+    /// The limit on concurrency refused.
+    Busy,
     QuotaExceeded,
     /// `total` is all that was ever charged to the limit that counts accepted work.
     Admitted {
         total: u64,
+    },
+    Begun {
+        ticket: Name,
+        hold: Millis,
+    },
+    Usage {
+        tokens: u64,
+        places: u64,
     },
     Claims {
         resources: Vec<u32>,
@@ -110,6 +133,13 @@ impl Call {
 
     pub fn ask(&self) -> Option<Ask> {
         if let Request::Reserve(ask) = self.request { Some(ask) } else { None }
+    }
+
+    pub fn price(&self) -> Option<Price> {
+        match self.request {
+            Request::Begin { price, .. } => Some(price),
+            _ => self.ask()?.price,
+        }
     }
 
     pub fn acquired(&self) -> Option<Attempt> {

@@ -11,7 +11,10 @@ use super::{
     time::sleep,
     world::World,
 };
-use crate::ledger::Error;
+use crate::{
+    ledger::Error,
+    testing::metering::{PLACES_MAX, Price},
+};
 
 /// Long enough for calls and late Txns to end, and then the leases of their holds and counters.
 const SETTLING: u64 = 16 * SECOND;
@@ -22,11 +25,13 @@ pub async fn check(world: &World) -> Result<(), Violation> {
     sleep(SETTLING).await;
     let keys: BTreeSet<_> = world.state().history.calls.iter().filter_map(Call::key).collect();
 
-    // The model judges these two replies, which show what all the earlier calls left behind.
+    // The model judges these three replies, which show what all the earlier calls left behind.
     expect(world, Request::Admit { cost: 0 }, |it| matches!(it, Reply::Admitted { .. })).await?;
     expect(world, Request::ListClaims, |it| matches!(it, Reply::Claims { .. })).await?;
+    expect(world, Request::GetUsage, |it| matches!(it, Reply::Usage { places: 0, .. })).await?;
 
     the_whole_limit_is_available(world).await?;
+    every_place_is_available(world).await?;
     try_join_all(keys.iter().map(|key| can_be_finished(world, *key))).await?;
     try_join_all((0..world.scenario.replicas).map(|it| a_hold_lapses_in_time(world, it))).await?;
     if world.scenario.awaits_sweep {
@@ -57,13 +62,26 @@ async fn the_whole_limit_is_available(world: &World) -> Result<(), Violation> {
     Ok(())
 }
 
+/// The model checks that no more than the maximum got in, and that a want of tokens is true.
+async fn every_place_is_available(world: &World) -> Result<(), Violation> {
+    let request = Request::Begin { price: Price { plan: "pro", estimate: None }, hold: SECOND };
+    let begin = |_| world.call(world.any_replica(), request, DAY);
+    let calls = join_all((0..=PLACES_MAX).map(begin)).await;
+    let busy = calls.iter().filter(|call| call.reply == Reply::Busy);
+    if busy.count() > 1 || calls.iter().any(Call::is_unanswered) {
+        return Err(Violation::new(Promise::Progress, "the places are not all free", &calls));
+    }
+    Ok(())
+}
+
 async fn can_be_finished(world: &World, key: u32) -> Result<(), Violation> {
     let reserve = Request::Reserve(Ask { key, resume: true, hold: SECOND, ..Ask::default() });
     let is_stuck = |reply: &Reply| {
         matches!(reply, Reply::InProgress { .. } | Reply::Unresolved { .. } | Reply::Failed(_))
     };
     if let Some(by) = expect(world, reserve, |it| !is_stuck(it)).await?.acquired() {
-        let commit = Request::Commit { by, response: world.unique_number(), give_back: false };
+        let commit =
+            Request::Commit { by, response: world.unique_number(), give_back: false, cost: None };
         expect(world, commit, |it| *it == Reply::Done).await?;
     }
     Ok(())

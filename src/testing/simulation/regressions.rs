@@ -22,6 +22,7 @@ const ASK: Ask = Ask {
     hold: 3 * SECOND,
     wait: 5 * SECOND,
     claim: None,
+    price: None,
 };
 
 /// No fault happens unless the test brings it about.
@@ -47,12 +48,16 @@ async fn assert_stays_released(no_effect: bool, meanwhile: impl AsyncFnOnce(&Wor
     let (_, by) = join(ask(&world, 0, Request::Reserve(ASK)), async {
         sleep(100).await;
         let by = acquire(&world, ASK).await;
-        assert_eq!(ask(&world, 1, Request::Release { by, no_effect }).await, Reply::Done);
+        assert_eq!(
+            ask(&world, 1, Request::Release { by, no_effect, cost: None }).await,
+            Reply::Done
+        );
         meanwhile(&world).await;
         by
     })
     .await;
-    let late_commit = ask(&world, 1, Request::Commit { by, response: 1, give_back: false }).await;
+    let late_commit =
+        ask(&world, 1, Request::Commit { by, response: 1, give_back: false, cost: None }).await;
     assert_eq!(late_commit, Reply::Failed(Error::ReservationLost));
 }
 
@@ -68,7 +73,10 @@ async fn a_reserve_in_doubt_does_not_wait_to_bring_back_an_attempt_that_was_take
     assert_stays_released(false, async |world| {
         let by = acquire(world, Ask { attempt_id: Some(2), ..ASK }).await;
         sleep(2500).await;
-        assert_eq!(ask(world, 1, Request::Release { by, no_effect: false }).await, Reply::Done);
+        assert_eq!(
+            ask(world, 1, Request::Release { by, no_effect: false, cost: None }).await,
+            Reply::Done
+        );
     })
     .await;
 }

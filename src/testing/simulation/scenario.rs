@@ -4,7 +4,11 @@
 use std::sync::LazyLock;
 
 use super::dice::Dice;
-use crate::{ledger::Millis, policy::Policy};
+use crate::{
+    ledger::Millis,
+    policy::Policy,
+    testing::metering::{PLACES_MAX, PRO_TOKENS_MAX, TOKENS_MAX},
+};
 
 pub const SECOND: Millis = 1000;
 pub const DAY: Millis = 24 * 3600 * SECOND;
@@ -48,6 +52,8 @@ pub struct Scenario {
     pub counts_all: bool,
     /// The rate limit's maximum is set again as an override, so its counter has no lease.
     pub has_override: bool,
+    /// The percentage of work that has a price.
+    pub priced: u32,
     /// The run goes on until every record must be gone.
     pub awaits_sweep: bool,
 }
@@ -72,6 +78,7 @@ impl Scenario {
             algorithm: dice.pick(&[Algorithm::Sliding, Algorithm::Fixed, Algorithm::Bucket]),
             counts_all: dice.chance(40),
             has_override: dice.chance(25),
+            priced: dice.pick(&[0, 40, 90]),
             awaits_sweep: dice.chance(5),
         }
     }
@@ -105,6 +112,20 @@ fn policy(index: usize) -> Policy {
         algorithm = "{algorithm}"
         counts = "{counts}"
         routes = ["POST /limited"]
+
+        [namespace.default.limit.tokens]
+        max = {TOKENS_MAX}
+        max_for.plan.pro = {PRO_TOKENS_MAX}
+        period = "month"
+        time_zone = "America/Los_Angeles"
+        billing_day = "since"
+        cost = "tokens"
+        when.priced = "yes"
+
+        [namespace.default.limit.running]
+        max = {PLACES_MAX}
+        algorithm = "concurrent"
+        when.priced = "yes"
         "#
     );
     Policy::parse(&text).unwrap()

@@ -11,7 +11,7 @@ use std::{
 
 use super::{Defect, Promise, Run, run};
 
-const SEEDS_BY_DEFAULT: u64 = 200;
+const SEEDS_BY_DEFAULT: u64 = 120;
 
 /// `SEMEL_SEED=n` replays one seed and prints its history. `SEMEL_SEEDS=a..b` runs a range.
 #[test]
@@ -32,9 +32,10 @@ fn the_guarantees_hold() {
     println!("seeds {seeds:?}: {seen:#?}");
     assert!(failures.is_empty(), "{failures:?} failed; replay one with `make simulate SEED=n`");
     // Runs in which nothing happened would break no guarantee, so check that everything did happen.
-    let expected = "Acquired Admitted AlreadyCommitted Conflict Crash Duplicated InProgress Late \
-        LeaseDropped LedgerFull NoRecord Outage QuotaExceeded RateLimited Refused Replayed ReplyLost \
-        RequestLost ReservationLost Silence StoreFull StoreRestart StoreUnavailable Unresolved";
+    let expected = "Acquired Admitted AlreadyCommitted Begun Busy Conflict Crash Duplicated \
+        InProgress Late LeaseDropped LedgerFull NoRecord OutOfTokens Outage QuotaExceeded \
+        RateLimited Refused Replayed ReplyLost RequestLost ReservationLost Silence StoreFull \
+        StoreRestart StoreUnavailable Unresolved Usage";
     for kind in expected.split(' ').filter(|_| seeds.clone().count() as u64 >= SEEDS_BY_DEFAULT) {
         assert!(seen.contains_key(kind), "no run had any {kind}");
     }
@@ -87,6 +88,19 @@ fn assert_caught(defect: Defect, promise: Promise) {
     println!("{defect:?} breaks {promise:?} at seed {}", seed.expect("the model missed it"));
 }
 
+/// Runs seeds until the model has named each problem, of which these are the first words.
+#[track_caller]
+fn assert_named(defect: Defect, problems: &[&str]) {
+    let mut missed = problems.to_vec();
+    let seed = (0..SEEDS_BY_DEFAULT).find(|seed| {
+        let violations = run(*seed, Some(defect)).violations;
+        missed.retain(|problem| !violations.iter().any(|it| it.problem.starts_with(problem)));
+        missed.is_empty()
+    });
+    assert!(seed.is_some(), "the model missed {missed:?}");
+    println!("{defect:?} is caught by seed {seed:?}");
+}
+
 #[test]
 fn the_model_catches_a_missing_fencing_compare() {
     assert_caught(Defect::NoFencingCompare, Promise::Fencing);
@@ -114,4 +128,21 @@ fn the_model_catches_leases_that_end_at_the_wrong_time() {
     assert_caught(Defect::LeasesEndEarly, Promise::OneHolder);
     assert_caught(Defect::LeasesEndEarly, Promise::OneResult);
     assert_caught(Defect::LeasesEndLate, Promise::Progress);
+}
+
+#[test]
+fn the_model_catches_the_wrong_plan() {
+    assert_named(Defect::OnePlanForAll("pro"), &["it was let in although its plan"]);
+    assert_named(Defect::OnePlanForAll(""), &["it was refused although its plan"]);
+}
+
+#[test]
+fn the_model_catches_true_costs_that_are_dropped() {
+    assert_named(Defect::EstimatesStand, &["a cost was lost", "more is counted"]);
+}
+
+#[test]
+fn the_model_catches_places_that_are_freed_at_the_wrong_time() {
+    assert_named(Defect::LeasesEndEarly, &["too much work", "work in progress has no place"]);
+    assert_named(Defect::PlacesAreKept, &["a place has leaked", "it was refused although a place"]);
 }

@@ -2,22 +2,16 @@
 
 use std::{sync::Mutex, time::Duration};
 
-use bytes::Bytes;
-use rand::{Rng, SeedableRng, rngs::Xoshiro256PlusPlus};
-
 use super::{
     history::{Ask, Attempt, Name, Reply, Request},
-    scenario::{RATE_MAX, expiry, is_limited},
-    time::EPOCH,
+    messages::{QUOTA, SCOPE, attributes, begin, claims, costs, duration, key, reserve, response},
+    scenario::RATE_MAX,
 };
 use crate::{
     engine::{Context, Engine},
     ledger::{Error, Millis},
     proto::{self, Outcome, State},
 };
-
-const SCOPE: &str = "merchant";
-const QUOTA: &str = "things";
 
 #[derive(Default)]
 pub struct Wire {
@@ -44,38 +38,53 @@ impl Wire {
                 let found = engine.get(proto::GetRequest { record }, context).await?;
                 Ok(self.met(found.record.unwrap()))
             }
-            Request::Commit { by, response: number, give_back: give_back_claims } => {
-                let (token, response) = (self.token(by), Some(response(number)));
-                let request = proto::CommitRequest {
-                    token,
-                    response,
-                    give_back_claims,
-                    ..Default::default()
-                };
+            Request::Commit { by, response: number, give_back: give_back_claims, cost } => {
+                let (token, response) = (self.text(by.token), Some(response(number)));
+                let request =
+                    proto::CommitRequest { token, response, give_back_claims, costs: costs(cost) };
                 engine.commit(request, context).await.map(|_| Reply::Done)
             }
             Request::Extend { by, hold, checkpoint } => {
                 let checkpoint = checkpoint.map(|step| proto::Checkpoint { step, data: "".into() });
-                let (token, hold) = (self.token(by), duration(hold));
+                let (token, hold) = (self.text(by.token), duration(hold));
                 let request =
                     proto::ExtendRequest { token, hold, checkpoint, ..Default::default() };
                 engine.extend(request, context).await.map(|_| Reply::Done)
             }
-            Request::Release { by, no_effect } => {
-                let request = proto::ReleaseRequest {
-                    token: self.token(by),
-                    no_effect,
-                    reason: String::new(),
-                    ..Default::default()
-                };
+            Request::Release { by, no_effect, cost } => {
+                let (token, costs) = (self.text(by.token), costs(cost));
+                let request = proto::ReleaseRequest { token, no_effect, costs, ..<_>::default() };
                 engine.release(request, context).await.map(|_| Reply::Done)
             }
             Request::Admit { cost } => {
                 let (proto::Key { scope, method, path, .. }, cost) = (key(0), Some(cost));
                 let request = proto::AdmitRequest { scope, method, path, cost, ..<_>::default() };
                 let answer = engine.admit(request, context).await?.response;
-                let total = answer.usage.iter().find(|usage| usage.rule == "total").unwrap().used;
+                let total = used(&answer.usage, "total");
                 Ok(if answer.admitted { Reply::Admitted { total } } else { Reply::RateLimited })
+            }
+            Request::Begin { price, hold } => {
+                let answer = engine.admit(begin(price, hold), context).await?.response;
+                Ok(answer.refusal.map(refused).unwrap_or_else(|| Reply::Begun {
+                    ticket: self.name(answer.ticket),
+                    hold: millis(answer.hold),
+                }))
+            }
+            Request::Keep { ticket, hold } => {
+                let (ticket, hold) = (self.text(ticket), duration(hold));
+                let request = proto::ExtendRequest { ticket, hold, ..Default::default() };
+                engine.extend(request, context).await.map(|_| Reply::Done)
+            }
+            Request::Settle { ticket, cost } => {
+                let request =
+                    proto::SettleRequest { ticket: self.text(ticket), costs: costs(cost) };
+                engine.settle(request, context).await.map(|_| Reply::Done)
+            }
+            Request::GetUsage => {
+                let (scope, attributes) = (SCOPE.into(), attributes(""));
+                let request = proto::GetUsageRequest { scope, attributes, ..<_>::default() };
+                let usage = engine.get_usage(request, context).await?.usage;
+                Ok(Reply::Usage { tokens: used(&usage, "tokens"), places: used(&usage, "running") })
             }
             Request::UpdateClaims { take, give_back } => {
                 let (take, give_back) = (claims(take), claims(give_back));
@@ -115,7 +124,7 @@ impl Wire {
                 let (key, number, fence) = (ask.key, it.attempt, it.fence);
                 Reply::Acquired {
                     attempt: Attempt { key, record, number, token, fence },
-                    hold: Duration::try_from(it.hold.unwrap()).unwrap().as_millis() as Millis,
+                    hold: millis(it.hold),
                     checkpoint: it.checkpoint.map(|checkpoint| checkpoint.step),
                 }
             }
@@ -123,7 +132,7 @@ impl Wire {
                 self.met(proto::Record { response: answer.response, ..answer.record.unwrap() })
             }
             Outcome::Conflict => Reply::Conflict { record: self.name(answer.record.unwrap().id) },
-            Outcome::RateLimited => Reply::RateLimited,
+            Outcome::RateLimited => refused(answer.refusal.unwrap()),
             Outcome::QuotaExceeded => Reply::QuotaExceeded,
             other => panic!("no client earns {other:?}"),
         }
@@ -149,50 +158,23 @@ impl Wire {
         })
     }
 
-    fn token(&self, attempt: Attempt) -> String {
-        self.names.lock().unwrap()[attempt.token].clone()
+    fn text(&self, name: Name) -> String {
+        self.names.lock().unwrap()[name].clone()
     }
 }
 
-fn key(number: u32) -> proto::Key {
-    let path = if is_limited(number) { "/limited" } else { "/free" }.into();
-    let (scope, value, method) = (SCOPE.into(), number.to_string(), "POST".into());
-    proto::Key { namespace: String::new(), scope, value, method, path }
-}
-
-fn reserve(ask: Ask) -> proto::ReserveRequest {
-    let body = proto::payload::Content::Body(format!(r#"{{"amount":{}}}"#, ask.body).into());
-    proto::ReserveRequest {
-        key: Some(key(ask.key)),
-        payload: Some(proto::Payload {
-            content_type: "application/json".into(),
-            content: Some(body),
-        }),
-        hold: duration(ask.hold),
-        wait: duration(ask.wait),
-        attempt_id: ask.attempt_id.map(|id| id.to_string()).unwrap_or_default(),
-        claims: claims(ask.claim),
-        resume: Some(ask.resume),
-        ..Default::default()
+fn refused(refusal: proto::Refusal) -> Reply {
+    match refusal.rule.as_str() {
+        "tokens" => Reply::OutOfTokens,
+        "running" => Reply::Busy,
+        _ => Reply::RateLimited,
     }
 }
 
-/// Every fourth response is too large to be stored in its record, even when it is compressed.
-fn response(number: u32) -> proto::Response {
-    let mut body = vec![0; if number.is_multiple_of(4) { 5000 } else { 8 }];
-    Xoshiro256PlusPlus::seed_from_u64(number.into()).fill_bytes(&mut body);
-    proto::Response { status: number, body: Bytes::from(body), ..Default::default() }
+fn used(usage: &[proto::Usage], rule: &str) -> u64 {
+    usage.iter().find(|usage| usage.rule == rule).unwrap().used
 }
 
-fn claims(resource: Option<u32>) -> Vec<proto::Claim> {
-    let time = |at| prost_types::Timestamp { seconds: ((EPOCH + at) / 1000) as i64, nanos: 0 };
-    Vec::from_iter(resource.map(|resource| proto::Claim {
-        quota: QUOTA.into(),
-        resource: resource.to_string(),
-        expire_time: expiry(resource).map(time),
-    }))
-}
-
-fn duration(length: Millis) -> Option<prost_types::Duration> {
-    Duration::from_millis(length).try_into().ok()
+fn millis(length: Option<prost_types::Duration>) -> Millis {
+    Duration::try_from(length.unwrap()).unwrap().as_millis() as Millis
 }

@@ -93,7 +93,8 @@ impl World {
     pub async fn call(&self, replica: usize, request: Request, patience: Millis) -> Call {
         let Replica { engine, crashed, doubts, .. } = self.state().replicas[replica].clone();
         let sent = self.now();
-        let reply = crashed.run_until_cancelled(self.wire.send(&engine, request));
+        let arriving = self.defect.map_or(request, |defect| defect.garble(request));
+        let reply = crashed.run_until_cancelled(self.wire.send(&engine, arriving));
         let reply = tokio::time::timeout(Duration::from_millis(patience), reply).await;
         let reply = reply.ok().flatten().unwrap_or(Reply::Silence);
 

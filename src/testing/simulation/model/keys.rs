@@ -153,6 +153,8 @@ impl Key<'_> {
             let shows_it_gone = match call.acquired() {
                 Some(theirs) => theirs.record != ours.record && theirs.fence > ours.fence,
                 None if call.reply == ABSENT => grant.precedes(call),
+                // An Extend also fails if the hold has lapsed and its place has been taken.
+                None if is_extend(call) && grant.price().is_some() => false,
                 None => call.reply == LOST && call.by() == Some(ours) && self.none_resumed(call),
             };
             if !shows_it_gone {
@@ -235,6 +237,10 @@ fn result(call: &Call) -> Option<(Name, Option<u32>)> {
 
 fn is_commit(call: &Call) -> bool {
     matches!(call.request, Request::Commit { .. })
+}
+
+fn is_extend(call: &Call) -> bool {
+    matches!(call.request, Request::Extend { .. })
 }
 
 fn is_release(call: &Call) -> bool {

@@ -83,7 +83,8 @@ fn charges(history: &History, counts_all: bool) -> Vec<Charge<'_>> {
             true
         }
         Reply::Admitted { .. } => true,
-        Reply::RateLimited | Reply::Failed(_) | Reply::Silence => false,
+        Reply::RateLimited | Reply::OutOfTokens | Reply::Busy => false,
+        Reply::Failed(_) | Reply::Silence => false,
         _ => counts_all,
     });
     charged.map(|call| Charge { call, earliest: history.first_sent(call) }).collect()

@@ -2,6 +2,7 @@
 
 mod keys;
 mod limits;
+mod metering;
 mod quotas;
 
 use std::fmt;
@@ -30,7 +31,7 @@ pub enum Promise {
 #[derive(Debug)]
 pub struct Violation {
     pub promise: Promise,
-    problem: &'static str,
+    pub problem: &'static str,
     evidence: Vec<Call>,
 }
 
@@ -66,6 +67,7 @@ pub fn check(scenario: &Scenario, history: &History) -> Vec<Violation> {
     let mut findings = Findings::default();
     keys::check(history, &mut findings);
     limits::check(scenario, history, &mut findings);
+    metering::check(scenario, history, &mut findings);
     quotas::check(scenario, history, &mut findings);
     failures(scenario, history, &mut findings);
     findings.0

@@ -50,7 +50,8 @@ fn claim<'a>(scenario: &Scenario, history: &History, call: &'a Call) -> Option<C
     let first_sent = history.first_sent(call);
     let may_follow = |it: &&Call| it.is_in_doubt() || it.ended >= first_sent;
     let may_undo = |it: &&Call| match it.request {
-        Request::Release { by, no_effect: true } | Request::Commit { by, give_back: true, .. } => {
+        Request::Release { by, no_effect: true, .. }
+        | Request::Commit { by, give_back: true, .. } => {
             // A Release or a Commit gives this claim back only if it is for the same record.
             call.acquired().is_some_and(|attempt| attempt.record == by.record)
         }

@@ -7,7 +7,8 @@ use rand::{random, random_bool, random_range};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    operation::{Answer, Call, Finish, Key, Operation, PACES, Reserve, Token, tenant_of},
+    metering::{PLANS, Price},
+    operation::{Answer, Call, Finish, Key, Operation, PACES, Reserve, Tenant, Token, tenant_of},
     recorder::Recorder,
 };
 
@@ -55,7 +56,7 @@ impl Client {
         if !batch.is_empty() {
             alone.push(batch.swap_remove(random_range(0..batch.len())));
         }
-        alone.push(self.other_call());
+        alone.extend([self.other_call(), self.priced_call()]);
 
         let hangs_up = random_bool(0.01);
         let patience = if hangs_up { Duration::from_millis(random_range(0..30)) } else { PATIENCE };
@@ -72,7 +73,13 @@ impl Client {
     fn reserve(&self) -> Call {
         let (body, resume, metered) =
             (random_bool(0.05).into(), random_bool(0.6), random_bool(0.3));
-        Call::Reserve(self.key(), Reserve { attempt_id: random(), body, resume, metered })
+        let price = random_bool(0.2).then(price);
+        Call::Reserve(self.key(), Reserve { attempt_id: random(), body, resume, metered, price })
+    }
+
+    fn priced_call(&self) -> Call {
+        let tenant = tenant_of(self.key());
+        if random() { Call::Begin(tenant, price()) } else { Call::GetUsage(tenant) }
     }
 
     fn other_call(&self) -> Call {
@@ -95,7 +102,7 @@ impl Client {
 
     fn follow_up(&mut self, Operation { call, answer, .. }: Operation) {
         match (call, answer) {
-            (call @ (Call::Reserve(..) | Call::Finish(..)), Answer::Unknown)
+            (call @ (Call::Reserve(..) | Call::Finish(..) | Call::Settle(..)), Answer::Unknown)
                 if random_bool(0.8) =>
             {
                 self.plan(call, 0.);
@@ -106,6 +113,18 @@ impl Client {
             }
             (Call::Finish(key, token, _), _) if random_bool(0.2) => {
                 self.plan(finish(key, token), 0.5);
+            }
+            (Call::Begin(tenant, _), Answer::Begun(ticket))
+            | (Call::Keep(tenant, ticket), Answer::Done)
+                if random_bool(0.9) =>
+            {
+                self.plan(with_ticket(tenant, ticket), 0.3);
+            }
+            (Call::Settle(tenant, ticket, _), _) => {
+                self.plan(Call::GetUsage(tenant), 0.);
+                if random_bool(0.3) {
+                    self.plan(with_ticket(tenant, ticket), 0.5);
+                }
             }
             (Call::Take(tenant, resource), Answer::Done) if random_bool(0.8) => {
                 self.plan(Call::GiveBack(tenant, resource), 0.3);
@@ -122,9 +141,26 @@ impl Client {
 
 fn finish(key: Key, token: Token) -> Call {
     let finish = match random_range(0..100) {
-        0..35 => Finish::Commit { response: random() },
+        0..35 => Finish::Commit { response: random(), cost: tokens() },
         35..50 => Finish::Extend,
-        _ => Finish::Release { no_effect: random() },
+        _ => Finish::Release { no_effect: random(), cost: tokens() },
     };
     Call::Finish(key, token, finish)
+}
+
+fn with_ticket(tenant: Tenant, ticket: Token) -> Call {
+    if random_bool(0.3) {
+        Call::Keep(tenant, ticket)
+    } else {
+        Call::Settle(tenant, ticket, tokens())
+    }
+}
+
+fn price() -> Price {
+    Price { plan: PLANS[random_range(0..PLANS.len())], estimate: tokens() }
+}
+
+/// An estimate or a true cost, which a client may leave out.
+fn tokens() -> Option<u64> {
+    random_bool(0.85).then(|| random_range(0..=30))
 }

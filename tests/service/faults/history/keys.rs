@@ -70,7 +70,7 @@ mod tests {
 
     /// A Reserve that resumes, by this caller.
     fn reserve(attempt_id: u64) -> Call {
-        Call::Reserve(0, Reserve { attempt_id, body: 0, resume: true, metered: false })
+        Call::Reserve(0, Reserve { attempt_id, resume: true, ..Reserve::default() })
     }
 
     fn acquired(attempt: u32) -> Answer {
@@ -78,7 +78,11 @@ mod tests {
     }
 
     fn commit(attempt: u32) -> Call {
-        Call::Finish(0, attempt.to_string().into(), Finish::Commit { response: attempt.into() })
+        Call::Finish(
+            0,
+            attempt.to_string().into(),
+            Finish::Commit { response: attempt.into(), cost: None },
+        )
     }
 
     /// Each takes 10 ms from the time given, after attempt 1 has acquired at time 0.

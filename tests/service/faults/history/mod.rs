@@ -3,10 +3,13 @@
 mod client;
 mod keys;
 mod limits;
+#[path = "../../../../src/testing/metering/mod.rs"]
+mod metering;
 mod model;
 mod nemesis;
 mod operation;
 mod planted;
+mod priced;
 mod quotas;
 mod recorder;
 mod wire;
@@ -71,14 +74,17 @@ async fn check_a_history<N: Nemesis>(mut site: N) {
         unexpected.map(|operation| format!("{operation:?}")).collect(),
         keys::violations(&history.operations),
         limits::violations(&history.operations),
+        priced::violations(&history),
         quotas::violations(&history),
     ]
     .concat();
     let first = violations[..violations.len().min(10)].join("\n");
     assert!(violations.is_empty(), "{} violations:\n{first}", violations.len());
 
-    for answer in
-        ["Unknown", "taken over", "Replayed", "ReservationLost", "RateLimited", "QuotaExceeded"]
+    let refusals = ["RateLimited", "OutOfTokens", "Busy", "QuotaExceeded"];
+    for answer in ["Unknown", "taken over", "Replayed", "ReservationLost", "settled"]
+        .into_iter()
+        .chain(refusals)
     {
         assert!(answers.contains_key(answer), "the history shows little: nothing was {answer}");
     }
@@ -99,6 +105,9 @@ fn tally(operations: &[Operation]) -> BTreeMap<String, usize> {
             (Call::Finish(_, _, operation::Finish::Commit { .. }), Answer::Done) => {
                 "committed".into()
             }
+            (Call::Settle(..), Answer::Done) => "settled".into(),
+            (_, Answer::Begun(_)) => "Begun".into(),
+            (_, Answer::Usage { .. }) => "Usage".into(),
             (_, Answer::Replayed(_)) => "Replayed".into(),
             (_, other) => format!("{other:?}"),
         };

@@ -10,6 +10,8 @@ pub struct State {
     body: u8,
     pub attempt: u32,
     attempt_id: u64,
+    /// Once its hold has lapsed, the attempt can go on only if a place is free.
+    needs_place: bool,
     /// The latest attempt's, once a caller has been given it.
     token: Option<Token>,
     /// The latest that a caller has been given.
@@ -58,8 +60,12 @@ impl State {
     }
 
     fn reserve(&self, reserve: &Reserve, held: Stage, answer: &Answer) -> Option<Self> {
-        let &Reserve { attempt_id, body, resume, metered } = reserve;
+        let &Reserve { attempt_id, body, resume, metered, price } = reserve;
+        let needs_place = price.is_some();
         let attempt = match self.stage {
+            Stage::Lapsed if attempt_id == self.attempt_id && *answer == Answer::Busy => {
+                return self.unchanged_if(needs_place);
+            }
             Stage::Held { .. } | Stage::Lapsed if attempt_id == self.attempt_id => {
                 return self.at(held).granted(answer);
             }
@@ -70,8 +76,10 @@ impl State {
         };
         match answer {
             Answer::RateLimited => self.unchanged_if(metered),
+            Answer::OutOfTokens | Answer::Busy => self.unchanged_if(needs_place),
             Answer::QuotaExceeded => self.unchanged_if(metered && attempt == 1),
-            _ => Self { body, attempt, attempt_id, token: None, ..self.at(held) }.granted(answer),
+            _ => Self { body, attempt, attempt_id, needs_place, token: None, ..self.at(held) }
+                .granted(answer),
         }
     }
 
@@ -94,7 +102,7 @@ impl State {
         let expect = |expected| self.unchanged_if(*answer == expected);
         let stage = match (self.stage, finish) {
             _ if self.token.as_ref() != Some(token) => return expect(Answer::ReservationLost),
-            (Stage::Committed(response), _) if finish == Finish::Commit { response } => {
+            (Stage::Committed(saved), Finish::Commit { response, .. }) if saved == response => {
                 return expect(Answer::Done);
             }
             (Stage::Committed(_), _) => return expect(Answer::AlreadyCommitted),
@@ -104,9 +112,12 @@ impl State {
                 return expect(Answer::Done).or_else(|| expect(Answer::ReservationLost));
             }
             (Stage::Released | Stage::Free, _) => return expect(Answer::ReservationLost),
-            (_, Finish::Commit { response }) => Stage::Committed(response),
+            (Stage::Lapsed, Finish::Extend) if *answer == Answer::ReservationLost => {
+                return self.unchanged_if(self.needs_place);
+            }
+            (_, Finish::Commit { response, .. }) => Stage::Committed(response),
             (_, Finish::Extend) => held,
-            (_, Finish::Release { no_effect: true }) if self.attempt == 1 => Stage::Free,
+            (_, Finish::Release { no_effect: true, .. }) if self.attempt == 1 => Stage::Free,
             (_, Finish::Release { .. }) => Stage::Released,
         };
         matches!(answer, Answer::Done | Answer::Unknown).then(|| self.at(stage))

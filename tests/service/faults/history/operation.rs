@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::metering::Price;
+
 pub const POLICY: &str = r#"
     [namespace.default]
     hold = "1s"
@@ -9,15 +11,33 @@ pub const POLICY: &str = r#"
     limit.sliding = { max = 4, window = "2s", routes = ["* /Sliding"] }
     limit.fixed = { max = 4, window = "2s", routes = ["* /Fixed"], algorithm = "fixed" }
     limit.bucket = { max = 4, window = "2s", routes = ["* /Bucket"], algorithm = "bucket" }
+    limit.running = { max = 3, algorithm = "concurrent", when = { priced = "yes" } }
     quota.projects = { max = 5, per = ["account"] }
+
+    [namespace.default.limit.tokens]
+    max = 60
+    max_for = { plan = { pro = 150 } }
+    period = "month"
+    billing_day = "since"
+    cost = "tokens"
+    when = { priced = "yes" }
+
+    # No month ends during a run, so this limit shows what settling does at the end of a period.
+    [namespace.default.limit.recent]
+    max = 1000000
+    window = "2s"
+    algorithm = "fixed"
+    cost = "tokens"
+    when = { priced = "yes" }
 "#;
 pub const HOLD: Duration = Duration::from_secs(1);
 pub const TOTAL_MAX: usize = 16;
 pub const PACE_MAX: usize = 4;
 pub const PACE_WINDOW: Duration = Duration::from_secs(2);
+pub const RECENT_WINDOW: Duration = Duration::from_secs(2);
 pub const QUOTA_MAX: usize = 5;
 
-/// A scope, and the subject of `total` and `projects`. It has a run of neighbouring keys.
+/// A scope, and the subject of every rule but the paces. It has a run of neighbouring keys.
 pub type Tenant = u32;
 pub type Key = u32;
 pub type Token = Arc<str>;
@@ -44,26 +64,35 @@ pub enum Call {
     /// Charges the tenant's `total`.
     Admit(Tenant),
     Pace(Pace),
+    /// An Admit that gets a ticket.
+    Begin(Tenant, Price),
+    /// The Extend of a ticket.
+    Keep(Tenant, Token),
+    /// The number is the true cost.
+    Settle(Tenant, Token, Option<u64>),
+    GetUsage(Tenant),
     /// Each take is of a new resource.
     Take(Tenant, u64),
     GiveBack(Tenant, u64),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Reserve {
     pub attempt_id: u64,
     pub body: u8,
     pub resume: bool,
     /// Charges the tenant's `total`, and claims a project named after `attempt_id`.
     pub metered: bool,
+    /// Only work with a price is under `tokens`, `recent` and `running`.
+    pub price: Option<Price>,
 }
 
 /// What the holder of a token does with it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Finish {
-    Commit { response: u64 },
+    Commit { response: u64, cost: Option<u64> },
     Extend,
-    Release { no_effect: bool },
+    Release { no_effect: bool, cost: Option<u64> },
 }
 
 /// Get's answers are those that a Reserve without `resume` would have had.
@@ -81,6 +110,16 @@ pub enum Answer {
     Unresolved,
     Conflict,
     RateLimited,
+    /// The limit `tokens` refused.
+    OutOfTokens,
+    /// The limit `running` refused.
+    Busy,
+    Begun(Token),
+    Usage {
+        tokens: u64,
+        recent: u64,
+        places: u64,
+    },
     QuotaExceeded,
     Done,
     ReservationLost,

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::{
     keys, limits,
     operation::POLICY,
-    quotas,
+    priced, quotas,
     recorder::{History, Recorder},
 };
 use crate::{
@@ -55,7 +55,7 @@ async fn a_counter_written_without_its_compare_is_caught() {
     let plant = |step: &mut Txn, _: &Upstream| {
         step.compare.retain(|compare| !compare.key.starts_with(COUNTERS));
     };
-    is_caught(plant, &[LIMITS, quotas::violations]).await;
+    is_caught(plant, &[LIMITS, priced::violations, quotas::violations]).await;
 }
 
 /// Whether this writes a record in the plain format whose stage, which follows the checksum's six

@@ -55,7 +55,7 @@ fn claims(operations: &[&Operation]) -> HashMap<u64, Claim> {
                 continue;
             }
             (Call::GiveBack(_, resource), _) => Some(resource),
-            (Call::Finish(_, token, Finish::Release { no_effect: true }), _) => {
+            (Call::Finish(_, token, Finish::Release { no_effect: true, .. }), _) => {
                 resources.get(token)
             }
             _ => None,

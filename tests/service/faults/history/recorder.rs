@@ -7,15 +7,22 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::{
+    StreamExt,
+    future::{join_all, join3},
+    stream,
+};
 use semel::{
     client::internal::Link,
     proto::{ListClaimsResponse, admin_client::AdminClient},
 };
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 use tonic::transport::Channel;
 
 use super::{
@@ -28,11 +35,17 @@ use crate::support::{PATIENCE, eventually, patiently};
 const CLIENTS: usize = 24;
 /// Few enough that the search for an order of one key's operations stays short.
 const OPERATIONS_PER_KEY: usize = 16;
+/// How long after the clients' last call a hold may still last, on a busy machine.
+const LAST_LAPSE: Duration = Duration::from_secs(30);
 
 pub struct History {
     pub operations: Vec<Operation>,
     /// What each tenant held in the end.
     pub claims: BTreeMap<Tenant, ListClaimsResponse>,
+    /// The time of day from which the operations' times count.
+    pub began: SystemTime,
+    /// The time by which every hold that a client was given must have lapsed.
+    pub lapsed_by: Duration,
 }
 
 pub struct Recorder {
@@ -48,6 +61,7 @@ pub struct Recorder {
 impl Recorder {
     /// Runs the clients for as long as `meanwhile` takes, and then reads everything once more.
     pub async fn record(replicas: Vec<Channel>, meanwhile: impl AsyncFnOnce(&Self)) -> History {
+        let began = SystemTime::now();
         let recorder = Arc::new(Self {
             streams: replicas.iter().cloned().map(Link::new).collect(),
             replicas,
@@ -63,9 +77,15 @@ impl Recorder {
         clients.join_all().await;
 
         let newest = recorder.newest_key();
-        recorder.revisit(newest).await;
-        let claims = recorder.list_claims(tenant_of(newest)).await;
-        History { operations: mem::take(&mut recorder.operations.lock().unwrap()), claims }
+        let lapsed_by = recorder.began.elapsed() + LAST_LAPSE;
+        let ((), (), claims) = join3(
+            recorder.revisit(newest),
+            recorder.await_free_places(tenant_of(newest), lapsed_by),
+            recorder.list_claims(tenant_of(newest)),
+        )
+        .await;
+        let operations = mem::take(&mut *recorder.operations.lock().unwrap());
+        History { operations, claims, began, lapsed_by }
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -146,10 +166,8 @@ impl Recorder {
 
     /// Reserves every key, so that a Commit which was lost after its key went quiet shows too.
     async fn revisit(&self, newest: Key) {
-        let reserve = |key| {
-            let attempt_id = rand::random();
-            Call::Reserve(key, Reserve { attempt_id, body: 0, resume: false, metered: false })
-        };
+        let reserve =
+            |key| Call::Reserve(key, Reserve { attempt_id: rand::random(), ..Reserve::default() });
         let calls: Vec<_> = (0..=newest).map(reserve).collect();
         let revisit = async |(replica, calls): (usize, &[Call])| {
             let mut calls = calls.to_vec();
@@ -162,6 +180,21 @@ impl Recorder {
             .await;
         };
         stream::iter(calls.chunks(100).enumerate()).for_each_concurrent(6, revisit).await;
+    }
+
+    /// Reads each tenant's usage until it has no places, or until the checks would call them leaked.
+    async fn await_free_places(&self, newest: Tenant, lapsed_by: Duration) {
+        let read = async |tenant: Tenant| loop {
+            let reading = self.send(tenant as usize, Call::GetUsage(tenant), PATIENCE).await;
+            if matches!(reading.answer, Answer::Usage { places: 0, .. }) {
+                return;
+            }
+            if reading.start > lapsed_by + Duration::from_millis(1) {
+                return assert_ne!(reading.answer, Answer::Unknown, "the usage cannot be read");
+            }
+            sleep(Duration::from_millis(100)).await;
+        };
+        stream::iter(0..=newest).for_each_concurrent(32, read).await;
     }
 
     async fn list_claims(&self, newest: Tenant) -> BTreeMap<Tenant, ListClaimsResponse> {

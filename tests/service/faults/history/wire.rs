@@ -1,5 +1,8 @@
 //! Sends a history's calls to a replica, and reads their answers.
 
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use jiff::{Timestamp, tz::TimeZone};
 use semel::client::internal::{Link, Transport};
 use semel::proto::{
     self, ErrorReason, Outcome, State, batch_request::item::Call as Item,
@@ -8,7 +11,10 @@ use semel::proto::{
 use tonic::{Status, transport::Channel};
 use tonic_types::StatusExt;
 
-use super::operation::{Answer, Call, Finish, Key, Reserve, Tenant, tenant_of};
+use super::{
+    metering::Price,
+    operation::{Answer, Call, Finish, Key, Reserve, Tenant, tenant_of},
+};
 use crate::support::{BuildReserve, admit, claim, noise, pairs, reason, request, response};
 
 pub async fn send(replica: Channel, call: &Call) -> Answer {
@@ -38,6 +44,33 @@ pub async fn send(replica: Channel, call: &Call) -> Answer {
             Call::Pace(pace) => {
                 let path = format!("/{pace:?}");
                 admitted(ledger.admit(proto::AdmitRequest { path, ..admit() }).await?)
+            }
+            Call::Begin(tenant, Price { plan, estimate }) => {
+                let (scope, attributes, costs) =
+                    (tenant.to_string(), priced(plan), costs(estimate));
+                let request = proto::AdmitRequest { scope, attributes, costs, ..admit() };
+                let reply = ledger.admit(request).await?.into_inner();
+                reply.refusal.map_or(Answer::Begun(reply.ticket.into()), limited)
+            }
+            Call::Keep(_, ref ticket) => {
+                let request = proto::ExtendRequest { ticket: ticket.to_string(), ..<_>::default() };
+                ledger.extend(request).await.map(|_| Answer::Done)?
+            }
+            Call::Settle(_, ref ticket, cost) => {
+                let request =
+                    proto::SettleRequest { ticket: ticket.to_string(), costs: costs(cost) };
+                ledger.settle(request).await.map(|_| Answer::Done)?
+            }
+            Call::GetUsage(tenant) => {
+                let (scope, attributes) = (tenant.to_string(), priced(""));
+                let request = proto::GetUsageRequest { scope, attributes, ..Default::default() };
+                let usage = ledger.get_usage(request).await?.into_inner().usage;
+                let used = |rule| usage.iter().find(|usage| usage.rule == rule).unwrap().used;
+                Answer::Usage {
+                    tokens: used("tokens"),
+                    recent: used("recent"),
+                    places: used("running"),
+                }
             }
             Call::Take(tenant, resource) => {
                 applied(ledger.update_claims(update(tenant, Some(resource), None)).await?)
@@ -87,7 +120,7 @@ fn request_for(key: Key) -> proto::ReserveRequest {
 
 fn item(call: &Call) -> Item {
     match call {
-        &Call::Reserve(key, Reserve { attempt_id, body, resume, metered }) => {
+        &Call::Reserve(key, Reserve { attempt_id, body, resume, metered, price }) => {
             let mut request = request_for(key).json(&body.to_string());
             request.attempt_id = attempt_id.to_string();
             request.resume = Some(resume);
@@ -96,33 +129,45 @@ fn item(call: &Call) -> Item {
                 request.attributes = pairs(&[("metered", "yes"), ("account", &account)]);
                 request.claims.push(project(attempt_id));
             }
+            if let Some(Price { plan, estimate }) = price {
+                request.attributes.extend(priced(plan));
+                request.costs = costs(estimate);
+            }
             Item::Reserve(request)
         }
         Call::Finish(_, token, finish) => {
             let token = token.to_string();
             match *finish {
-                Finish::Commit { response: id } => {
-                    let response = Some(response(body(id)));
-                    Item::Commit(proto::CommitRequest {
-                        token,
-                        response,
-                        give_back_claims: false,
-                        ..Default::default()
-                    })
+                Finish::Commit { response: id, cost } => {
+                    let (response, costs) = (Some(response(body(id))), costs(cost));
+                    Item::Commit(proto::CommitRequest { token, response, costs, ..<_>::default() })
                 }
                 Finish::Extend => {
                     Item::Extend(proto::ExtendRequest { token, ..Default::default() })
                 }
-                Finish::Release { no_effect } => Item::Release(proto::ReleaseRequest {
-                    token,
-                    no_effect,
-                    reason: String::new(),
-                    ..Default::default()
-                }),
+                Finish::Release { no_effect, cost } => {
+                    let (reason, costs) = (String::new(), costs(cost));
+                    Item::Release(proto::ReleaseRequest { token, no_effect, reason, costs })
+                }
             }
         }
         other => panic!("a batch cannot hold {other:?}"),
     }
+}
+
+/// The attributes of work that has a price.
+fn priced(plan: &str) -> BTreeMap<String, String> {
+    // The billing day is about two weeks from today, so that no month ends during a run.
+    static SINCE: LazyLock<String> = LazyLock::new(|| {
+        ((TimeZone::UTC.to_datetime(Timestamp::now()).day() + 13) % 28 + 1).to_string()
+    });
+    let mut attributes = pairs(&[("priced", "yes"), ("since", &SINCE), ("plan", plan)]);
+    attributes.retain(|_, value| !value.is_empty());
+    attributes
+}
+
+fn costs(tokens: Option<u64>) -> BTreeMap<String, u64> {
+    tokens.map(|tokens| ("tokens".into(), tokens)).into_iter().collect()
 }
 
 fn update(tenant: Tenant, take: Option<u64>, give_back: Option<u64>) -> proto::UpdateClaimsRequest {
@@ -161,9 +206,17 @@ fn reserved(reply: proto::ReserveResponse) -> Answer {
         Outcome::InProgress => Answer::InProgress,
         Outcome::Unresolved => Answer::Unresolved,
         Outcome::Conflict => Answer::Conflict,
-        Outcome::RateLimited => Answer::RateLimited,
+        Outcome::RateLimited => limited(reply.refusal.unwrap()),
         Outcome::QuotaExceeded => Answer::QuotaExceeded,
         other => Answer::Unexpected(format!("{other:?}")),
+    }
+}
+
+fn limited(refusal: proto::Refusal) -> Answer {
+    match refusal.rule.as_str() {
+        "tokens" => Answer::OutOfTokens,
+        "running" => Answer::Busy,
+        _ => Answer::RateLimited,
     }
 }
 

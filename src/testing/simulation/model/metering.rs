@@ -1,0 +1,126 @@
+//! Guarantee 5, for plans, periods, named costs and concurrency. This file only translates the
+//! history, and `testing/metering` has the rules.
+
+use super::{Findings, Promise::ExactLimits};
+use crate::testing::{
+    metering::{NEVER, Periods, Price, Span, Subject, Time, Verdict, Work},
+    simulation::{
+        history::{Call, Fault, History, Name, Reply, Request},
+        scenario::{DAY, SECOND, Scenario},
+        time::MIDNIGHT,
+    },
+};
+
+/// A hold may end this much later than was asked.
+const OVERRUN: Time = 3 * SECOND;
+
+pub fn check(scenario: &Scenario, history: &History, findings: &mut Findings) {
+    let periods = Periods { first_end: MIDNIGHT, length: 31 * DAY, skew: scenario.skew };
+    let granted = granted_works(history);
+    let works = granted.iter().map(|(_, work)| work.clone()).chain(unseen_works(history));
+    let drops = history.faults.iter().filter(|(_, fault)| *fault == Fault::LeaseDropped);
+    let subject =
+        Subject { works: works.collect(), dropped_leases: drops.map(|(at, _)| *at).collect() };
+
+    let mut judge = |call: &Call, verdict: Verdict| {
+        if let Err(problem) = verdict {
+            findings.require(false, ExactLimits, problem, &[call]);
+        }
+    };
+    for (call, work) in &granted {
+        judge(call, subject.check_tokens_granted(periods, work));
+        judge(call, subject.check_place_granted(work));
+    }
+    for call in &history.calls {
+        match (&call.reply, call.price()) {
+            (&Reply::Usage { tokens, places }, _) => {
+                judge(call, subject.check_tokens_used(periods, span(call), tokens));
+                judge(call, subject.check_places_used(span(call), places));
+            }
+            (Reply::OutOfTokens, Some(price)) => {
+                judge(call, subject.check_out_of_tokens(periods, span(call), price));
+            }
+            (Reply::Busy, _) => judge(call, subject.check_busy(span(call))),
+            _ => {}
+        }
+    }
+}
+
+/// Each work, with the first call that was told of it.
+fn granted_works(history: &History) -> Vec<(&Call, Work)> {
+    let is_first = |&(index, call): &(usize, &Call)| {
+        !history.calls[..index].iter().any(|earlier| granted(earlier) == granted(call))
+    };
+    let grants = history.calls.iter().enumerate().filter(|(_, call)| granted(call).is_some());
+    let priced = grants.filter(is_first).filter_map(|(_, call)| Some((call, call.price()?)));
+    priced.map(|(call, price)| (call, work(history, call, price))).collect()
+}
+
+fn work(history: &History, grant: &Call, price: Price) -> Work {
+    let name = granted(grant);
+    let granting = Span { sent: history.first_sent(grant), ended: grant.ended };
+    let (holds, endings) = (Vec::new(), Vec::new());
+    let mut work = Work { price, grant: granting, holds, endings, lapsed_by: 0 };
+    for call in history.calls.iter().filter(|call| granted(call).or(named(call)) == name) {
+        let is_done = call.reply == Reply::Done;
+        match (call.request, &call.reply) {
+            (_, &(Reply::Acquired { hold, .. } | Reply::Begun { hold, .. }))
+            | (Request::Extend { hold, .. } | Request::Keep { hold, .. }, Reply::Done) => {
+                work.holds.push((span(call), hold));
+                work.lapsed_by = work.lapsed_by.max(lapse(history, call, hold));
+            }
+            (Request::Extend { .. } | Request::Keep { .. }, _) if call.is_in_doubt() => {
+                work.lapsed_by = NEVER;
+            }
+            (
+                Request::Commit { cost, .. }
+                | Request::Release { cost, .. }
+                | Request::Settle { cost, .. },
+                _,
+            ) if is_done || call.is_in_doubt() => {
+                let ended = if is_done { call.ended } else { NEVER };
+                work.endings.push((Span { ended, ..span(call) }, cost));
+            }
+            _ => {}
+        }
+    }
+    work
+}
+
+/// A restart of the store gives every lease its full time again.
+fn lapse(history: &History, promise: &Call, hold: Time) -> Time {
+    let restarts = history.faults.iter().filter(|(_, fault)| *fault == Fault::StoreRestart);
+    restarts.fold(promise.ended + hold + OVERRUN, |lapse, (at, _)| {
+        if *at <= lapse { lapse.max(at + hold + OVERRUN) } else { lapse }
+    })
+}
+
+fn unseen_works(history: &History) -> impl Iterator<Item = Work> {
+    history.calls.iter().flat_map(|call| {
+        // A troubled Reserve may have acquired unawares, been taken over, and acquired again.
+        let is_repeated = call.troubled && call.ask().is_some();
+        let count = if is_repeated { 2 } else { call.is_unanswered().into() };
+        call.price()
+            .map_or_else(Vec::new, |price| vec![Work::unseen(price, call.sent, NEVER); count])
+    })
+}
+
+/// The token or ticket that the call was given.
+fn granted(call: &Call) -> Option<Name> {
+    match call.reply {
+        Reply::Begun { ticket, .. } => Some(ticket),
+        _ => call.acquired().map(|attempt| attempt.token),
+    }
+}
+
+/// The token or ticket that the call carries.
+fn named(call: &Call) -> Option<Name> {
+    match call.request {
+        Request::Keep { ticket, .. } | Request::Settle { ticket, .. } => Some(ticket),
+        _ => call.by().map(|attempt| attempt.token),
+    }
+}
+
+fn span(call: &Call) -> Span {
+    Span { sent: call.sent, ended: call.ended }
+}
