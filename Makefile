@@ -9,7 +9,7 @@ SERVICE_TESTS = cargo test --locked --test service -- --test-threads=$(TEST_THRE
 # The demo and the clients' tests run target/debug/semel, unless SEMEL_BINARY names another.
 BINARY = $(if $(SEMEL_BINARY),,build)
 
-.PHONY: run build release test test-grpcurl test-faults demo test-callers test-docs lint bench
+.PHONY: run build release test test-grpcurl test-faults demo test-callers test-envoy test-docs lint bench
 
 run: build
 	target/debug/semel serve --policy examples/policies/quickstart.toml
@@ -75,6 +75,9 @@ demo: $(BINARY)
 test-callers: $(BINARY)
 	@scripts/need chromium
 	scripts/test-callers
+
+test-envoy: $(BINARY)
+	scripts/test-envoy
 
 test-docs: $(BINARY)
 	@scripts/need curl jq grpcurl

@@ -1,4 +1,4 @@
-//! Compiles `proto/` into the descriptors that reflection serves.
+//! Compiles `proto/` and Envoy's service into the descriptors that reflection serves.
 
 use std::{env, error::Error, fs, path::PathBuf};
 
@@ -6,11 +6,13 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let mut compiler = protox::Compiler::new(["proto"])?;
-    compiler
-        .include_imports(true)
-        .include_source_info(true)
-        .open_files(["semel/v1/ledger.proto", "semel/v1/admin.proto"])?;
+    println!("cargo::rerun-if-changed=src/grpc/rate_limit.proto");
+    let mut compiler = protox::Compiler::new(["proto", "src/grpc"])?;
+    compiler.include_imports(true).include_source_info(true).open_files([
+        "semel/v1/ledger.proto",
+        "semel/v1/admin.proto",
+        "rate_limit.proto",
+    ])?;
     let descriptors = compiler.file_descriptor_set();
 
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);

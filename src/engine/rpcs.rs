@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitRequest;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout_at};
 
@@ -13,8 +14,9 @@ use super::{
 };
 use crate::{
     ledger::{
-        Admit, Commit, Decision, Error, Extend, Forget, Get, ReadUsage, Redact, Release, Reserve,
-        Reserved, ResetUsage, Resolve, Saved, SetOverride, Settle, Try, UNWRITTEN, UpdateClaims,
+        Admit, Commit, Decision, Error, Extend, Forget, Get, Judged, ReadUsage, Redact, Release,
+        Report, Reserve, Reserved, ResetUsage, Resolve, Saved, SetOverride, Settle,
+        ShouldRateLimit, Try, UNWRITTEN, UpdateClaims,
     },
     proto,
     store::{Read, Revision, Seen},
@@ -144,6 +146,20 @@ impl Engine {
             first_trace: Bytes::new(),
             shadowed: admitted.shadowed,
         })
+    }
+
+    pub async fn should_rate_limit(
+        &self,
+        request: RateLimitRequest,
+        context: &Context,
+    ) -> Answer<Judged> {
+        let call = ShouldRateLimit::new(&self.namespaces(), &request)?;
+        drop(request);
+        if call.only_reports() {
+            self.run(Report(call), context).await
+        } else {
+            self.run(call, context).await
+        }
     }
 
     pub async fn settle(

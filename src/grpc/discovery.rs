@@ -1,5 +1,6 @@
 //! Health and reflection, which need no credential: they tell nothing that is not published.
 
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server;
 use tokio::sync::watch;
 use tonic::service::Routes;
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -11,7 +12,12 @@ use crate::proto::{admin_server, ledger_server};
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 3] = ["", ledger_server::SERVICE_NAME, admin_server::SERVICE_NAME];
+const SERVICES: [&str; 4] = [
+    "",
+    ledger_server::SERVICE_NAME,
+    admin_server::SERVICE_NAME,
+    rate_limit_service_server::SERVICE_NAME,
+];
 
 /// Health follows `ready`.
 pub async fn routes(mut ready: watch::Receiver<bool>) -> anyhow::Result<Routes> {

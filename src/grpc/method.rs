@@ -15,6 +15,7 @@ pub enum Priority {
 pub enum Service {
     Ledger,
     Admin,
+    Envoy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,10 +62,22 @@ static METHODS: &[Method] = &methods! {
     Admin / ListClaims: Mixed,
 };
 
+/// Envoy sends this call before work begins, and also to report what work has cost.
+static SHOULD_RATE_LIMIT: Method = Method {
+    service: Service::Envoy,
+    full_name: "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit",
+    name: "ShouldRateLimit",
+    priority: Priority::Mixed,
+};
+
 impl Method {
     pub fn at(path: &str) -> Option<&'static Self> {
         let full_name = path.strip_prefix('/')?;
-        METHODS.iter().find(|method| method.full_name == full_name)
+        Self::all().find(|method| method.full_name == full_name)
+    }
+
+    fn all() -> impl Iterator<Item = &'static Self> {
+        METHODS.iter().chain([&SHOULD_RATE_LIMIT])
     }
 
     pub fn only_reads(&self) -> bool {
@@ -84,13 +97,15 @@ mod tests {
     fn every_method_of_the_protos_is_listed() {
         let files = FileDescriptorSet::decode(DESCRIPTORS).unwrap().file;
         let mut count = 0;
-        for service in files.iter().flat_map(|file| &file.service) {
-            for method in &service.method {
-                let path = format!("/semel.v1.{}/{}", service.name(), method.name());
-                assert!(Method::at(&path).is_some(), "{path}");
-                count += 1;
+        for file in &files {
+            for service in &file.service {
+                for method in &service.method {
+                    let path = format!("/{}.{}/{}", file.package(), service.name(), method.name());
+                    assert!(Method::at(&path).is_some(), "{path}");
+                    count += 1;
+                }
             }
         }
-        assert_eq!(count, METHODS.len());
+        assert_eq!(count, Method::all().count());
     }
 }

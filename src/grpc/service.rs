@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use envoy_types::pb::envoy::service::ratelimit::v3::rate_limit_service_server::RateLimitServiceServer;
 use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, Full};
@@ -40,6 +41,7 @@ pub type Reply = Response<Peeked<Body>>;
 pub struct Services {
     ledger: LedgerServer<Api>,
     admin: AdminServer<Api>,
+    envoy: RateLimitServiceServer<Api>,
     discovery: Routes,
     pub api: Arc<Api>,
     pub access: Access,
@@ -60,6 +62,8 @@ impl Services {
             ledger: LedgerServer::from_arc(api.clone())
                 .max_decoding_message_size(MAX_MESSAGE_BYTES),
             admin: AdminServer::from_arc(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            envoy: RateLimitServiceServer::from_arc(api.clone())
+                .max_decoding_message_size(MAX_MESSAGE_BYTES),
             discovery,
             api,
             access,
@@ -186,6 +190,7 @@ impl Connection {
         let request = Request::from_parts(head, Full::new(message));
         let Ok(reply) = match method.service {
             Service::Ledger => services.ledger.clone().oneshot(request).await,
+            Service::Envoy => services.envoy.clone().oneshot(request).await,
             Service::Admin => services.admin.clone().oneshot(request).await,
         };
         self.count_reply(method, reply).await

@@ -41,7 +41,7 @@ pub use self::{
         layout,
         sizes::most_read,
     },
-    limits::{Admit, Settle},
+    limits::{Admit, Judged, Report, Settle, ShouldRateLimit},
     quotas::{ClaimsListing, Reap, UpdateClaims},
     records::{
         Commit, Extend, Forget, Get, RecordsListing, Redact, Release, Reserve, Reserved, Resolve,

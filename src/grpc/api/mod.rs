@@ -1,8 +1,9 @@
-//! The Ledger and Admin services, which authorise each call, hand it to the engine and count it.
+//! The services, which authorise each call, hand it to the engine and count it.
 
 mod address;
 mod admin;
 mod context;
+mod envoy;
 mod ledger;
 mod observer;
 mod status;

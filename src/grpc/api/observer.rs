@@ -1,12 +1,13 @@
 //! Counts calls by how they ended. Every label is a constant or a name from the policy.
 
+use envoy_types::pb::envoy::service::ratelimit::v3::RateLimitResponse;
 use opentelemetry::{KeyValue, global, metrics::Counter};
 use tracing::Span;
 
 use super::{context, status};
 use crate::{
     engine::{Engine, ItemResult, Replied},
-    ledger::{Error, NamespaceId},
+    ledger::{Error, Judged, NamespaceId},
     proto::{self, batch_response},
 };
 
@@ -139,6 +140,19 @@ impl Observed for Replied<proto::AdmitResponse> {
     fn facts(&self) -> Facts<'_> {
         let outcome = if self.response.admitted { OK.outcome } else { "RATE_LIMITED" };
         Facts { outcome, refusal: self.response.refusal.as_ref(), shadowed: &self.shadowed, ..OK }
+    }
+
+    fn into_response(self) -> Self::Response {
+        self.response
+    }
+}
+
+impl Observed for Judged {
+    type Response = RateLimitResponse;
+
+    fn facts(&self) -> Facts<'_> {
+        let outcome = if self.refusal.is_some() { "RATE_LIMITED" } else { OK.outcome };
+        Facts { outcome, refusal: self.refusal.as_ref(), shadowed: &self.shadowed, ..OK }
     }
 
     fn into_response(self) -> Self::Response {

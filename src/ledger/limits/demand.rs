@@ -27,6 +27,8 @@ pub struct Demand {
     pub subject: Subject,
     pub(super) terms: Terms,
     pub(super) amount: u64,
+    /// How much must remain for the call to pass.
+    pub(super) needed: u64,
 }
 
 impl Demand {
@@ -54,10 +56,14 @@ impl Demand {
         let values: Vec<_> = limit.per.iter().map(|name| value(name)).collect::<Result<_, _>>()?;
         let pairs = limit.per.iter().zip(&values).map(|(name, value)| [name.as_str(), value]);
         let terms = Terms::of(limit, attributes)?;
+        let amount = if terms.is_concurrent() { amount.min(1) } else { amount };
         Ok(Self {
             limit: limit.clone(),
             subject: Subject::of(&namespace.name, &limit.name, pairs),
-            amount: if terms.is_concurrent() { amount.min(1) } else { amount },
+            amount,
+            // Work whose named cost is not known yet may still cost something, so it does not pass
+            // when nothing remains.
+            needed: amount.max(limit.cost.is_some().into()),
             terms,
         })
     }
@@ -69,12 +75,6 @@ impl Demand {
         values: &Attributes,
     ) -> Result<Self, Error> {
         Self::new(namespace, limit, values.get(SCOPE).map_or("", String::as_str), values, 0)
-    }
-
-    /// How much must remain for the call to pass. Work whose named cost is not known yet may still
-    /// cost something, so it does not pass when nothing remains.
-    pub(super) fn needed(&self) -> u64 {
-        self.amount.max(self.limit.cost.is_some().into())
     }
 }
 
@@ -95,22 +95,12 @@ impl Limits {
             // If servers would read different subjects from the path, each of those is charged.
             for attributes in limit.with_parameters(target, attributes) {
                 let demand = Demand::new(namespace, limit, scope, &attributes, amount)?;
-                if limits.position_of(demand.subject).is_none() {
-                    limits.push(demand);
+                if limits.0.iter().all(|other| other.subject != demand.subject) {
+                    limits.0.push(demand);
                 }
             }
         }
         Ok(limits)
-    }
-
-    /// Returns the demand's index. A second demand on one subject is added to the first.
-    pub fn push(&mut self, demand: Demand) -> usize {
-        let Some(index) = self.position_of(demand.subject) else {
-            self.0.push(demand);
-            return self.0.len() - 1;
-        };
-        self.0[index].amount = self.0[index].amount.saturating_add(demand.amount);
-        index
     }
 
     pub fn count(&self) -> usize {
@@ -119,9 +109,5 @@ impl Limits {
 
     pub fn roots(&self) -> impl Iterator<Item = Bytes> {
         self.0.iter().map(|demand| demand.subject.counter())
-    }
-
-    fn position_of(&self, subject: Subject) -> Option<usize> {
-        self.0.iter().position(|demand| demand.subject == subject)
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Meter<'a> {
 
     /// Whether too little remains for the call. The limit then refuses, unless it is a shadow.
     pub fn is_short(&self) -> bool {
-        self.account.allowance.remaining() < self.demand.needed()
+        self.account.allowance.remaining() < self.demand.needed
     }
 
     pub fn usage(&self) -> proto::Usage {
@@ -73,9 +73,27 @@ impl<'a> Meter<'a> {
     }
 
     /// How long a refusal tells the caller to wait, or `None` if waiting cannot help.
-    fn announced_wait(&self) -> Option<Duration> {
-        let exact = Duration::from_millis(self.account.allowance.wait_for(self.demand.needed())?);
+    pub(super) fn announced_wait(&self) -> Option<Duration> {
+        let exact = Duration::from_millis(self.account.allowance.wait_for(self.demand.needed)?);
         Some(exact.max(self.limit().retry_after.unwrap_or_default()))
+    }
+
+    /// Counts a cost that is already spent, even past the maximum.
+    pub(super) fn charge_spent(&mut self, draft: &mut Draft, cost: u64) -> Result<(), Stop> {
+        if cost == 0 {
+            return Ok(());
+        }
+        self.account.allowance.charge(cost);
+        self.account.save(draft)
+    }
+
+    /// For a caller who cannot say which charge it wants back.
+    pub(super) fn give_back(&mut self, draft: &mut Draft, cost: u64) -> Result<(), Stop> {
+        if cost.min(self.account.allowance.used()) == 0 {
+            return Ok(());
+        }
+        self.account.allowance.give_back(cost);
+        self.account.save(draft)
     }
 
     fn wants_place(&self) -> bool {
@@ -88,7 +106,7 @@ impl<'a> Meter<'a> {
         draft: &mut Draft,
         holds: Option<&[HoldLease]>,
     ) -> Result<Option<Charge>, Stop> {
-        let Demand { limit, subject, terms, amount } = self.demand;
+        let Demand { limit, subject, terms, amount, .. } = self.demand;
         let takes_place = self.wants_place();
         let is_settled_later = holds.is_some() && (takes_place || limit.cost.is_some());
         let (mut epoch, mut stamp) = (0, 0);
@@ -174,6 +192,11 @@ impl<'a> Meters<'a> {
             }
         }
         Ok(charges)
+    }
+
+    /// The meters, in the order of their demands.
+    pub(super) fn each_mut(&mut self) -> impl Iterator<Item = &mut Meter<'a>> {
+        self.meters.iter_mut()
     }
 
     pub fn usage(&self) -> Vec<proto::Usage> {

@@ -4,6 +4,7 @@
 
 // The calls.
 mod admit;
+mod envoy;
 mod ticket;
 
 // Charging a call's limits when its work begins, and correcting the charges when it ends.
@@ -21,6 +22,7 @@ mod terms;
 pub use self::{
     admit::Admit,
     demand::{Asked, Demand, Limits},
+    envoy::{Judged, Report, ShouldRateLimit},
     meters::{Meter, Meters, Reach},
     settle::{TrueCosts, keep_places, without_estimates},
     ticket::{ExtendTicket, NewTicket, Settle},

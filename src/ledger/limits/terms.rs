@@ -12,7 +12,7 @@ use crate::{
         Error, Millis,
         format::stored::{Algorithm, Calendar, Period, Terms},
         millis,
-        request::check::Attributes,
+        request::check::{self, Attributes},
     },
     policy::{self, Limit},
 };
@@ -57,6 +57,7 @@ impl Calendar {
             None => 1,
             Some((name, day)) => {
                 day.parse().ok().filter(|day| (1..=31).contains(day)).ok_or_else(|| {
+                    let day = check::excerpt(day);
                     let problem =
                         format!("has {day:?} for {name:?}; {rule:?} needs a day, 1 to 31");
                     Error::bad("attributes", problem)

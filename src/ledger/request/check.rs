@@ -39,6 +39,11 @@ pub fn required_text(field: &str, value: &str) -> Result<(), Error> {
     if value.is_empty() { Err(missing(field)) } else { text(field, value) }
 }
 
+/// As much of a caller's text as an error may quote. A status must fit in HTTP/2 headers.
+pub fn excerpt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]
+}
+
 pub fn missing(field: &str) -> Error {
     Error::bad(field, "is required")
 }

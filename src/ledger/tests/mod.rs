@@ -1,6 +1,7 @@
 //! Decisions under a clock that jumps. What needs a real store is in `tests/service`.
 
 mod calendars;
+mod envoy;
 mod limits;
 mod places;
 mod quotas;

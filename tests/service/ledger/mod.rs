@@ -9,6 +9,7 @@ mod commit;
 mod concurrency;
 mod contention;
 mod crashes;
+mod envoy;
 mod fingerprints;
 mod get;
 mod holds;

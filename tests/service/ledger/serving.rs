@@ -16,7 +16,7 @@ pub async fn health(semel: &Replica, service: &str) -> ServingStatus {
 }
 
 /// Both of grpcurl's streams.
-async fn grpcurl(semel: &Replica, flags: &[&str], verb: &[&str]) -> String {
+pub async fn grpcurl(semel: &Replica, flags: &[&str], verb: &[&str]) -> String {
     let mut command = Command::new("grpcurl");
     command.arg("-plaintext").args(flags).arg(semel.address.to_string()).args(verb);
     let output = command.output().await.expect("grpcurl is on PATH");

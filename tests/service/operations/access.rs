@@ -1,5 +1,8 @@
 //! Who may call, and in which namespaces.
 
+use envoy_types::pb::envoy::service::ratelimit::v3::{
+    RateLimitRequest, rate_limit_service_client::RateLimitServiceClient,
+};
 use semel::proto::{batch_request::item::Call, batch_response::item, *};
 use tonic::{Code, Status};
 
@@ -97,7 +100,9 @@ async fn tokens_and_record_ids_are_useless_to_a_client_of_another_namespace() {
     let (mut ledger, mut admin) = (cluster.ledger(), cluster.admin());
     let admitted = patiently(|| async { cluster.ledger().admit(shop.sends(admit())).await }).await;
     let ticket = admitted.unwrap().ticket;
+    let mut envoy = RateLimitServiceClient::new(cluster.channel());
     let refusals = [
+        envoy.should_rate_limit(other.sends(RateLimitRequest::default())).await.err(),
         ledger.reserve(other.sends(request("key"))).await.err(),
         ledger.reserve(other.sends(request("key").namespace("unknown"))).await.err(),
         ledger.commit(other.sends(commit.clone())).await.err(),

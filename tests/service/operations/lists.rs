@@ -8,6 +8,8 @@ use tower::ServiceExt;
 
 use crate::ledger::vocabulary::*;
 
+const ENVOY: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+
 /// One field with this content.
 fn field(number: u32, content: impl Into<Vec<u8>>) -> Vec<u8> {
     let mut field = Vec::new();
@@ -23,24 +25,30 @@ fn empty_entries(number: u32, count: usize) -> Vec<u8> {
 pub fn swollen_requests() -> Vec<(&'static str, &'static str, Vec<u8>)> {
     let millions = |number| empty_entries(number, 2_000_000);
     vec![
-        ("Ledger/Batch", "items", millions(1)),
-        ("Ledger/Reserve", "attributes", millions(6)),
-        ("Ledger/Reserve", "claims", millions(8)),
-        ("Ledger/Reserve", "labels", millions(9)),
-        ("Ledger/Commit", "headers", field(2, millions(2))),
-        ("Ledger/Admit", "attributes", millions(5)),
-        ("Ledger/UpdateClaims", "take", millions(3)),
-        ("Ledger/UpdateClaims", "give_back", millions(4)),
-        ("Admin/SetOverride", "subject", field(2, millions(2))),
-        ("Ledger/Batch", "claims", field(1, field(1, empty_entries(8, 2000))).repeat(1000)),
+        ("semel.v1.Ledger/Batch", "items", millions(1)),
+        ("semel.v1.Ledger/Reserve", "attributes", millions(6)),
+        ("semel.v1.Ledger/Reserve", "claims", millions(8)),
+        ("semel.v1.Ledger/Reserve", "labels", millions(9)),
+        ("semel.v1.Ledger/Commit", "headers", field(2, millions(2))),
+        ("semel.v1.Ledger/Admit", "attributes", millions(5)),
+        ("semel.v1.Ledger/UpdateClaims", "take", millions(3)),
+        ("semel.v1.Ledger/UpdateClaims", "give_back", millions(4)),
+        ("semel.v1.Admin/SetOverride", "subject", field(2, millions(2))),
+        (
+            "semel.v1.Ledger/Batch",
+            "claims",
+            field(1, field(1, empty_entries(8, 2000))).repeat(1000),
+        ),
+        (ENVOY, "descriptors", millions(2)),
+        (ENVOY, "entries", field(2, millions(1))),
         // Protobuf merges the copies of a message into one.
-        ("Ledger/Commit", "headers", field(2, empty_entries(2, 2000)).repeat(1000)),
+        ("semel.v1.Ledger/Commit", "headers", field(2, empty_entries(2, 2000)).repeat(1000)),
     ]
 }
 
 pub async fn send(replica: &Replica, method: &str, message: Vec<u8>) -> Result<(), Status> {
     let body = Bytes::from([&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat());
-    let request = http::Request::post(format!("/semel.v1.{method}"));
+    let request = http::Request::post(format!("/{method}"));
     let request = request.body(Body::new(Full::new(body))).unwrap();
     let reply = replica.channel().oneshot(request).await.unwrap();
     Status::from_header_map(reply.headers()).map_or(Ok(()), Err)
@@ -61,6 +69,6 @@ async fn entries_cannot_hide_behind_a_wrong_length() {
     let mut item = field(1, empty_entries(8, 2_000_000));
     // The item claims to end right after the start of its Reserve.
     item.splice(..0, [0x0a, 5]);
-    let status = send(&semel, "Ledger/Batch", item).await.unwrap_err();
+    let status = send(&semel, "semel.v1.Ledger/Batch", item).await.unwrap_err();
     assert_eq!(status.message(), "the request is not a valid protobuf message");
 }

@@ -107,6 +107,15 @@ impl Allowance {
         }
     }
 
+    /// Gives back up to `cost` of the newest charges.
+    pub fn give_back(&mut self, mut cost: u64) {
+        self.refund_bucket(self.slot_of(self.stored.time), cost);
+        for slot in self.stored.slots.iter_mut().rev() {
+            let taken = cost.min(slot.count);
+            (slot.count, cost) = (slot.count - taken, cost - taken);
+        }
+    }
+
     /// Returns the tally's epoch. If the tally has none yet, it takes one from `random`.
     pub fn epoch(&mut self, random: impl FnOnce() -> u64) -> u64 {
         *self.stored.epoch.get_or_insert_with(random)
