@@ -12,7 +12,7 @@ use super::{
     time::sleep,
     world::World,
 };
-use crate::ledger::Error;
+use crate::{ledger::Error, testing::metering::Price};
 
 const ASK: Ask = Ask {
     key: 1,
@@ -94,4 +94,15 @@ async fn a_clock_a_day_ahead_locks_a_subject_with_an_override_out_for_one_window
         sleep(4 * SECOND).await;
         assert_eq!(admit(1).await, Reply::Admitted { total: 2 * RATE_MAX }, "{algorithm:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_place_taken_by_a_clock_a_day_ahead_is_not_shown_after_its_hold() {
+    let world = calm_world(Algorithm::Sliding);
+    world.state().replicas[0].clock_error = DAY as i64;
+    let price = Price { plan: "", estimate: None };
+    ask(&world, 0, Request::Begin { price, hold: SECOND }).await;
+    assert_eq!(ask(&world, 1, Request::GetUsage).await, Reply::Usage { tokens: 0, places: 1 });
+    sleep(4 * SECOND).await;
+    assert_eq!(ask(&world, 1, Request::GetUsage).await, Reply::Usage { tokens: 0, places: 0 });
 }

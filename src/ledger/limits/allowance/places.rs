@@ -41,11 +41,13 @@ impl Allowance {
     }
 
     /// The places whose markers are worth reading, with the likeliest to have lapsed first. The
-    /// clock is trusted to say which they are, except when none would be left for the caller.
+    /// clock is trusted to say which they are, except when none would be left for the caller, or
+    /// when a clock that is ahead of this one has dated the places.
     pub fn places_in_doubt(&self, now: Millis) -> Vec<&Places> {
         let places = self.stored.places.iter();
         let is_full = places.len() > 0 && self.remaining() == 0;
-        let mut in_doubt: Vec<_> = places.filter(|it| is_full || it.hold_end <= now).collect();
+        let are_all = is_full || self.stored.time > now;
+        let mut in_doubt: Vec<_> = places.filter(|it| are_all || it.hold_end <= now).collect();
         in_doubt.sort_by_key(|places| places.hold_end);
         in_doubt
     }
