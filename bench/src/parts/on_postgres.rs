@@ -57,18 +57,21 @@ pub async fn many_records(bench: &Bench) -> Result<Table> {
     const FEW: &str = "Few live records";
     const MANY_BATCH: &str = "Many live records, Batch of 100";
     const FEW_BATCH: &str = "Few live records, Batch of 100";
-    let filled = async |records| {
+    let few_records = bench.records.min(100_000);
+    let filled = async || {
         let postgres = Postgres::start(&FOR_MANY_RECORDS).await?;
         let semel = Semel::on_postgres(bench, &postgres).await?;
-        semel.fill(records, RESPONSE_BYTES).await?;
+        semel.fill(few_records, RESPONSE_BYTES).await?;
         anyhow::Ok((postgres, semel))
     };
 
-    let (mut rounds, few_records) = (Rounds::default(), bench.records.min(100_000));
-    let (postgres, many) = filled(bench.records).await?;
-    let bytes = postgres.ledger_bytes().await? / bench.records as f64;
+    let (mut rounds, times) = (Rounds::default(), bench.records / few_records);
+    let (postgres, many) = filled().await?;
+    postgres.multiply_records(times).await?;
+    let many_records = times * few_records;
+    let bytes = postgres.ledger_bytes().await? / many_records as f64;
     for _ in 0..bench.rounds {
-        let (_postgres, few) = filled(few_records).await?;
+        let (_postgres, few) = filled().await?;
         for (few_name, many_name, flags) in [(FEW, MANY, PAIRS), (FEW_BATCH, MANY_BATCH, BATCHES)] {
             rounds.note(few_name, few.measure(bench, flags).await?.per_second());
             rounds.note(many_name, many.measure(bench, flags).await?.per_second());
@@ -76,7 +79,7 @@ pub async fn many_records(bench: &Bench) -> Result<Table> {
     }
     let table = rounds.compare("Pairs a second", &[(MANY, FEW), (MANY_BATCH, FEW_BATCH)]);
     Ok(table
-        .with_note(MANY, bench.records.to_string())
+        .with_note(MANY, many_records.to_string())
         .with_note(FEW, few_records.to_string())
         .with_note("Bytes a record", rounded(bytes))
         .with_note("The replica's peak MiB", rounded(many.replicas[0].peak_mib()?)))

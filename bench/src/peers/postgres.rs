@@ -69,6 +69,32 @@ impl Postgres {
         .await
     }
 
+    /// Makes a ledger of this many times its records, far faster than calls could. Each copy of a
+    /// record has a new random key, and each copy of the ledger has leases of its own.
+    pub async fn multiply_records(&self, times: u64) -> Result<()> {
+        const RECORD_KEYS: &str = "key >= 'r' AND key < 's'";
+        let originals = format!(
+            "CREATE TEMPORARY TABLE records AS SELECT * FROM semel.leased WHERE {RECORD_KEYS};
+             CREATE TEMPORARY TABLE leases AS
+                 SELECT * FROM semel.leases WHERE id IN (SELECT lease FROM records)"
+        );
+        self.client.batch_execute(&originals).await?;
+        for copy in 1..times {
+            // The 16 bytes from the 26th on are the hash of the idempotency key.
+            let copy = format!(
+                "INSERT INTO semel.leases SELECT id # {copy}, seconds, ends FROM leases;
+                 INSERT INTO semel.leased
+                 SELECT revision, lease # {copy}, growth,
+                     overlay(key PLACING uuid_send(gen_random_uuid()) FROM 26), value
+                 FROM records"
+            );
+            self.client.batch_execute(&copy).await?;
+        }
+        // A ledger that had grown at the pace of its calls would have been vacuumed meanwhile.
+        self.client.batch_execute("VACUUM ANALYZE semel.leased").await?;
+        Ok(self.client.batch_execute("CHECKPOINT").await?)
+    }
+
     async fn figure(&self, query: &str) -> Result<f64> {
         Ok(self.client.query_one(query, &[]).await?.get(0))
     }
