@@ -144,6 +144,10 @@ impl<'a> Draft<'a> {
     }
 
     pub fn keep(&mut self) {
+        // Most drafts have one call, whose lists need not be copied.
+        if self.kept == Step::default() {
+            return mem::swap(&mut self.kept, &mut self.staged);
+        }
         let Step { guards, writes, reads } = mem::take(&mut self.staged);
         self.kept.guards.extend(guards);
         self.kept.reads.extend(reads);

@@ -27,7 +27,8 @@ impl Aliases {
         let route = self.apply(path);
         let undo = |alias: &Alias| Some([&alias.from, below(&route, &alias.to)?].concat());
         let others = self.0.iter().filter_map(undo).filter(|name| self.apply(name) == route);
-        let mut names: Vec<_> = others.chain([path.to_owned(), route.to_string()]).collect();
+        let aliased = (route != path).then(|| route.to_string());
+        let mut names: Vec<_> = others.chain([path.to_owned()]).chain(aliased).collect();
         names.sort_unstable();
         names.dedup();
         names

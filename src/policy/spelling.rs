@@ -26,7 +26,8 @@ const FORMATS: [&str; 7] = ["csv", "html", "js", "json", "txt", "xml", "yaml"];
 
 /// One spelling for all the ways to write this path. Text that is no URL path is left as it is.
 pub(super) fn canonical(path: &str) -> String {
-    let Some(folded) = fold(path) else { return path.to_owned() };
+    let folded = if is_plain(path) { None } else { fold(path) };
+    let Some(folded) = folded else { return path.to_owned() };
     let mut path = tidy(&STEPS.iter().fold(folded, |path, step| step(&path).unwrap_or(path)));
     if let Some((stem, suffix)) = split_suffix(&path)
         && (suffix.is_empty() || FORMATS.contains(&suffix))
@@ -50,12 +51,25 @@ fn plain_number(segment: &str) -> &str {
 
 /// Every way in which a server may split this path into segments. Most paths have only one.
 pub(super) fn readings(path: &str) -> Vec<String> {
+    if is_plain(path) {
+        return vec![path.to_owned()];
+    }
     let mut readings = Vec::from_iter(fold(path));
     for step in STEPS {
         let changed: Vec<_> = readings.iter().filter_map(|reading| step(reading)).collect();
         readings.extend(changed);
     }
     readings.iter().map(|reading| tidy(reading)).collect()
+}
+
+/// Whether the path is surely its own only reading and its own canonical spelling, as most are.
+fn is_plain(path: &str) -> bool {
+    let is_plain_segment = |segment: &[u8]| {
+        segment.first().is_some_and(|first| *first != b'0')
+            && segment.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-'))
+    };
+    (path.strip_prefix('/'))
+        .is_some_and(|rest| rest.as_bytes().split(|byte| *byte == b'/').all(is_plain_segment))
 }
 
 /// Splits off what may follow a route's own text. Rails and Django REST framework allow any

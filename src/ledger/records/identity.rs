@@ -29,7 +29,7 @@ pub fn key_id(namespace: Option<&Namespace>, family: Family, record: &stored::Re
         Some(namespace) => endpoint_id(namespace, &record.method, &record.path),
         None => hash_endpoint(&record.method, &Paths::default().canonical(&record.path)),
     });
-    format!("{}{endpoint:016x}", hex::encode(family.key_hash()))
+    hex::encode([family.key_hash(), &endpoint.to_be_bytes()].concat())
 }
 
 /// Has a short word for each name of the record's endpoint, and a long word for each name and each
@@ -50,7 +50,7 @@ pub fn fingerprint(
     let mut words = Vec::new();
     for name in record.paths().flat_map(|path| paths.names(path)) {
         let endpoints = paths.canonical_names(&name).into_iter();
-        words.extend(endpoints.map(|path| format!("{:016x}", hash_endpoint(method, &path))));
+        words.extend(endpoints.map(|path| hex::encode(hash_endpoint(method, &path).to_be_bytes())));
         words.extend(readings.iter().map(|(query, body)| {
             hex::encode(hash::<16>([key, method.as_bytes(), name.as_bytes(), query, body]))
         }));
