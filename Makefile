@@ -100,7 +100,7 @@ bench: release
 	cargo run --locked --release --manifest-path bench/Cargo.toml --target-dir target -- \
 		--semel target/release/semel --out target/bench $(if $(RELEASE),--release $(RELEASE)) $(PARTS)
 
-.PHONY: simulate fuzz
+.PHONY: simulate fuzz model
 
 SEEDS ?= 10000
 
@@ -108,6 +108,10 @@ simulate:
 	@scripts/need protoc
 	$(if $(SEED),SEMEL_SEED=$(SEED),SEMEL_SEEDS=$(SEEDS)) \
 		cargo test --locked --profile simulation --lib -- --nocapture the_guarantees_hold
+
+model:
+	@scripts/need spin c++
+	scripts/model
 
 fuzz:
 	@scripts/need protoc c++
