@@ -92,7 +92,7 @@ export class Protocol<Transaction = unknown> {
       throw new AbandonedError(attempt.recordId, "its receipt could not be opened");
     } catch (error) {
       if (hasBegun) throw error;
-      // An operator must settle such a record, and looks for it by what stopped its work.
+      // An operator must resolve such a record, and looks for it by what stopped its work.
       const reason = this.#beganWithoutReceipts(attempt) ? attempt.resumedReason : undefined;
       throw attempt.noEffect(error, reason);
     } finally {

@@ -1,4 +1,4 @@
-// Settles the abandoned records that no client retries, and prunes old receipts.
+// Resolves the abandoned records that no client retries, and prunes old receipts.
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { type Client, callLedger } from "../client.js";
@@ -30,7 +30,7 @@ export interface PruneOptions {
 export interface Reconciled {
   committed: string[];
   freed: string[];
-  /** The records that this pass could not settle, each with the reason. */
+  /** The records that this pass could not resolve, each with the reason. */
   left: Record<string, string>;
 }
 
@@ -54,14 +54,14 @@ export class Reconciler<Transaction> {
         // Such a replica also ignores the filters that keep other work's records out.
         if (!keyId) throw new Error(NO_KEY_ID);
         if ((labels[LABEL] ?? name) !== name) continue;
-        await this.#settle({ record_id: id, key_id: keyId, fingerprint, attempt });
+        await this.#reconcile({ record_id: id, key_id: keyId, fingerprint, attempt });
       }
       pageToken = page.nextPageToken;
     } while (pageToken);
     return this.#result;
   }
 
-  async #settle(use: Use): Promise<void> {
+  async #reconcile(use: Use): Promise<void> {
     try {
       const receipt = await this.#findOrBar(use);
       await (receipt ? this.#commit(use, receipt) : this.#free(use));

@@ -100,7 +100,7 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     // Once the ledger is down or refuses the caller, the other calls would only fail too, slowly.
     let stopped_by = OnceCell::<Refused>::new();
-    let settle = async |request: &ResolveRequest| {
+    let resolve = async |request: &ResolveRequest| {
         let result = match (stopped_by.get(), apply) {
             (Some(_), _) => Ok((Ending::NotTried, String::new())),
             (None, true) => resolve(remote, request).await,
@@ -122,7 +122,7 @@ pub async fn run(
     let progress = ProgressBar::new(total as u64).with_style(style("{wide_bar} {pos}/{len} {eta}"));
     let mut printer = Printer::new(REPORTS, format);
     let mut endings = Vec::with_capacity(total);
-    let reports = stream::iter(requests).map(&settle).buffered(CALLS_IN_FLIGHT);
+    let reports = stream::iter(requests).map(&resolve).buffered(CALLS_IN_FLIGHT);
     let mut batches = reports.ready_chunks(CALLS_IN_FLIGHT);
     while let Some(reports) = batches.next().await {
         progress.suspend(|| printer.print(&reports))?;

@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("semel-receipts", description="Looks after Semel's receipts.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("migration", help="print the SQL that creates the table")
-    reconcile = commands.add_parser("reconcile", help="settle abandoned records")
+    reconcile = commands.add_parser("reconcile", help="resolve abandoned records")
     prune = commands.add_parser("prune", help="delete old receipts")
     for command, run in (reconcile, _reconcile), (prune, _prune):
         command.set_defaults(run=run, name="default")

@@ -36,7 +36,7 @@ async def attempt(
     hold.has_no_effect = True
     began_without_receipts = use.attempt > 1 and hold.resumed.labels.get(LABEL) != name
     if began_without_receipts:
-        # An operator must settle this record, and looks for it by what stopped its work.
+        # An operator must resolve this record, and looks for it by what stopped its work.
         hold.release_reason = hold.resumed.release_reason
     if not use.key_id:
         raise RuntimeError("receipts need a key id, which a replica of version 0.1.0 does not send")

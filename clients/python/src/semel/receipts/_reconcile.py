@@ -1,4 +1,4 @@
-"""Settles the abandoned records that no client retries, and prunes old receipts."""
+"""Resolves the abandoned records that no client retries, and prunes old receipts."""
 
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -31,7 +31,7 @@ class Reconciled:
     committed: list[str] = field(default_factory=list)
     freed: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
-    """The records that this pass could not settle, each with the reason."""
+    """The records that this pass could not resolve, each with the reason."""
 
 
 class _Left(Exception):
@@ -58,12 +58,12 @@ class Reconciler(Generic[Transaction]):
             page = await self._call(request, admin.ListRecordsResponse)
             for record in page.records:
                 if record.labels.get(LABEL, name) == name:
-                    await self._settle(record, result)
+                    await self._reconcile(record, result)
             if not page.next_page_token:
                 return result
             request.page_token = page.next_page_token
 
-    async def _settle(self, record: pb.Record, result: Reconciled) -> None:
+    async def _reconcile(self, record: pb.Record, result: Reconciled) -> None:
         # Such a replica also ignores the filters that keep other work's records out.
         if not record.key_id:
             raise RuntimeError("receipts need a key id, which a replica of version 0.1.0 lacks")

@@ -40,7 +40,7 @@ public final class Receipt implements AutoCloseable {
     boolean beganWithoutReceipts =
         reservation.getAttempt() > 1 && !name.equals(resumed.getLabelsOrDefault(Use.LABEL, null));
     if (beganWithoutReceipts) {
-      // An operator must settle this record, and looks for it by what stopped its work.
+      // An operator must resolve this record, and looks for it by what stopped its work.
       attempt.setReleaseReason(resumed.getReleaseReason());
     }
     var use =

@@ -20,7 +20,7 @@ import semel.v1.ResolveRequest;
 import semel.v1.ResolveResponse;
 import semel.v1.State;
 
-/** One pass that settles the abandoned records which no client retries. */
+/** One pass that resolves the abandoned records which no client retries. */
 final class Reconciler {
   private static final String LOCK_TIMEOUT = "55P03";
   private static final Set<ErrorReason> MOVED_ON =
@@ -51,7 +51,7 @@ final class Reconciler {
       var page = client.call(AdminGrpc.getListRecordsMethod(), request.build());
       for (Record record : page.getRecordsList()) {
         if (record.getLabelsOrDefault(Use.LABEL, name).equals(name)) {
-          settle(
+          reconcile(
               new Use(
                   record.getId(), record.getKeyId(), record.getFingerprint(), record.getAttempt()));
         }
@@ -61,7 +61,7 @@ final class Reconciler {
     return result;
   }
 
-  private void settle(Use use) throws SQLException {
+  private void reconcile(Use use) throws SQLException {
     try {
       findOrBar(use).ifPresentOrElse(receipt -> commit(use, receipt), () -> free(use));
     } catch (SQLException failure) {
