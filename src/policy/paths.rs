@@ -65,7 +65,9 @@ impl Paths {
         if self.is_exact {
             return percent_decode_str(value).decode_utf8_lossy().into_owned();
         }
-        spelling::canonical(&format!("/{}", value.replace('#', "%23"))).split_off(1)
+        let mut path = spelling::canonical(&format!("/{}", value.replace('#', "%23")));
+        // An empty value would count as missing, so values such as `;a` share the value `/`.
+        if path == "/" { path } else { path.split_off(1) }
     }
 
     /// `path` itself, and every other path that the aliases make the same.

@@ -78,7 +78,7 @@ impl Admin for Api {
 
     async fn reset_usage(&self, request: Request<ResetUsageRequest>) -> Reply<ResetUsageResponse> {
         let ResetUsageRequest { namespace, rule, subject } = request.get_ref();
-        let subject = subject_hash(&self.engine.namespaces(), namespace, rule, subject);
+        let subject = subject_hash(namespace, rule, subject);
         let audit = self.audit(&request, Change::ResetUsage { rule: rule.clone(), subject })?;
         audit.close(self.answer("ResetUsage", request, Engine::reset_usage).await)
     }
@@ -89,7 +89,7 @@ impl Admin for Api {
     ) -> Reply<SetOverrideResponse> {
         let SetOverrideRequest { namespace, r#override } = request.get_ref();
         let Override { rule, subject, max, expire_time } = r#override.clone().unwrap_or_default();
-        let subject = subject_hash(&self.engine.namespaces(), namespace, &rule, &subject);
+        let subject = subject_hash(namespace, &rule, &subject);
         let expire_time = expire_time.map(|time| time.to_string());
         let audit =
             self.audit(&request, Change::SetOverride { rule, subject, max, expire_time })?;

@@ -1,6 +1,6 @@
 //! What one call asks of its limits: which limits apply, for which subjects, and how much.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -42,19 +42,11 @@ impl Demand {
     ) -> Result<Self, Error> {
         let value = |name: &str| match name {
             SCOPE if scope.is_empty() => Err(check::missing("scope")),
-            SCOPE => Ok(Cow::Borrowed(scope)),
-            name => {
-                let value = check::attribute(attributes, name, &limit.name)?;
-                let is_parameter = limit.parameters.iter().any(|parameter| parameter == name);
-                Ok(if is_parameter {
-                    namespace.paths.parameter(value).into()
-                } else {
-                    value.into()
-                })
-            }
+            SCOPE => Ok(scope),
+            name => check::attribute(attributes, name, &limit.name),
         };
         let values: Vec<_> = limit.per.iter().map(|name| value(name)).collect::<Result<_, _>>()?;
-        let pairs = limit.per.iter().zip(&values).map(|(name, value)| [name.as_str(), value]);
+        let pairs = limit.per.iter().zip(values).map(|(name, value)| [name.as_str(), value]);
         let terms = Terms::of(limit, attributes)?;
         let amount = if terms.is_concurrent() { amount.min(1) } else { amount };
         Ok(Self {
@@ -68,7 +60,7 @@ impl Demand {
         })
     }
 
-    /// For an operator, who names a subject by a value for each name in the limit's `per`.
+    /// For a subject that is named by a value for each name in the limit's `per`.
     pub fn of_subject(
         namespace: &Namespace,
         limit: &Arc<Limit>,
@@ -93,7 +85,7 @@ impl Limits {
                 None => cost.unwrap_or(1),
             };
             // If servers would read different subjects from the path, each of those is charged.
-            for attributes in limit.with_parameters(target, attributes) {
+            for attributes in limit.with_parameters(&namespace.paths, target, attributes) {
                 let demand = Demand::new(namespace, limit, scope, &attributes, amount)?;
                 if limits.0.iter().all(|other| other.subject != demand.subject) {
                     limits.0.push(demand);

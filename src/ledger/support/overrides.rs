@@ -21,8 +21,7 @@ use crate::{
 
 pub struct SetOverride {
     namespace: NamespaceId,
-    /// The first is the rule's subject. A second is the subject as the call spelled it, under which
-    /// an earlier policy may have left an override.
+    /// The subject as it was given, which alone is listed, and then any other spelling of it.
     subjects: Vec<Subject>,
     /// An error if the policy has no such rule, or the rule has other subjects. The call may still
     /// remove an override that an earlier policy left behind. Otherwise it gets this error.
@@ -45,9 +44,8 @@ impl SetOverride {
         if let (Err(error), Some(_)) = (&rule, wanted.max) {
             return Err(error.clone());
         }
-        let as_given = subject_as_given(&namespace.name, &wanted.rule, &wanted.subject);
-        let mut subjects: Vec<_> = rule.iter().map(Rule::subject).chain([as_given]).collect();
-        subjects.dedup();
+        let as_given = |_| vec![subject_as_given(&namespace.name, &wanted.rule, &wanted.subject)];
+        let subjects = rule.as_ref().map_or_else(as_given, Rule::subjects);
         Ok(Self { namespace: id, subjects, rule, wanted })
     }
 
@@ -67,7 +65,7 @@ impl SetOverride {
             counter::save(draft, subject, &counter)?;
         }
         let listed = subject.listed_override(self.namespace);
-        match (wanted, counter.max_expire_time) {
+        match (wanted.filter(|_| subject == self.subjects[0]), counter.max_expire_time) {
             (Some(wanted), Some(expiry)) => {
                 let life = expiry.saturating_sub(draft.moment.arrived).min(LONGEST_LEASE_MILLIS);
                 draft.put_for(listed, wanted, Duration::from_millis(life))?;
@@ -96,10 +94,10 @@ impl Decision for SetOverride {
             // Any steps that reading needs are made before this call writes.
             rule.usage(draft)?;
         }
-        let mut wanted = Some(&self.wanted).filter(|wanted| wanted.max.is_some());
+        let wanted = Some(&self.wanted).filter(|wanted| wanted.max.is_some());
         let mut had_one = false;
         for subject in &self.subjects {
-            had_one |= self.replace(draft, *subject, wanted.take())?;
+            had_one |= self.replace(draft, *subject, wanted)?;
         }
         let usage = match &self.rule {
             Ok(rule) => Some(rule.usage(draft)?),

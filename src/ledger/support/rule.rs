@@ -1,19 +1,24 @@
 //! One subject of one limit or quota, whichever kind the rule is.
 
+use std::sync::Arc;
+
+use bytes::Bytes;
+
 use crate::{
     ledger::{
-        Draft, Error, NamespaceId, Namespaces, Stop,
+        Draft, Error, NamespaceId, Stop,
         format::keys::Subject,
         limits::{Demand, Meter},
         quotas::Share,
         request::check::Attributes,
     },
-    policy::Namespace,
+    policy::{Limit, Namespace, SCOPE},
     proto,
 };
 
 pub enum Rule {
-    Limit(Demand),
+    /// The subject as it was given. If a path would spell it otherwise, that spelling follows.
+    Limit(Vec<Demand>),
     Quota(Share),
 }
 
@@ -38,7 +43,7 @@ impl Rule {
         };
         if let Some(limit) = namespace.limits.iter().find(|limit| limit.name == name) {
             check(&limit.per)?;
-            Demand::of_subject(namespace, limit, values).map(Self::Limit)
+            Self::of_limit(namespace, limit, values.get(SCOPE).map_or("", String::as_str), values)
         } else if let Some(quota) = namespace.quotas.iter().find(|quota| quota.name == name) {
             check(&quota.per)?;
             Share::new(namespace, quota, values).map(Self::Quota)
@@ -47,35 +52,55 @@ impl Rule {
         }
     }
 
-    pub fn subject(&self) -> Subject {
-        match self {
-            Self::Limit(demand) => demand.subject,
-            Self::Quota(share) => share.subject,
+    /// Calls give a value either as an attribute, which counts as it is spelled, or in their path.
+    /// Whoever asks about the subject need not know which, so the rule covers both.
+    pub fn of_limit(
+        namespace: &Namespace,
+        limit: &Arc<Limit>,
+        scope: &str,
+        values: &Attributes,
+    ) -> Result<Self, Error> {
+        let mut demands = vec![Demand::new(namespace, limit, scope, values, 0)?];
+        let mut in_path = values.clone();
+        for (_, value) in in_path.iter_mut().filter(|(name, _)| limit.parameters.contains(name)) {
+            *value = namespace.paths.parameter(value);
         }
+        if in_path != *values {
+            demands.push(Demand::new(namespace, limit, scope, &in_path, 0)?);
+        }
+        Ok(Self::Limit(demands))
+    }
+
+    pub fn subjects(&self) -> Vec<Subject> {
+        match self {
+            Self::Limit(demands) => demands.iter().map(|demand| demand.subject).collect(),
+            Self::Quota(share) => vec![share.subject],
+        }
+    }
+
+    pub fn roots(&self) -> Vec<Bytes> {
+        self.subjects().iter().map(|subject| subject.counter()).collect()
     }
 
     /// Reading may first remove expired claims or lapsed places, in steps of their own.
     pub fn usage(&self, draft: &mut Draft) -> Result<proto::Usage, Stop> {
-        Ok(match self {
-            Self::Limit(demand) => Meter::read(draft, demand)?.usage(),
-            Self::Quota(share) => share.read(draft)?.usage(share),
-        })
+        match self {
+            Self::Limit(demands) => {
+                let usage = demands.iter().map(|demand| Ok(Meter::read(draft, demand)?.usage()));
+                let usage: Vec<_> = usage.collect::<Result<_, Stop>>()?;
+                Ok(usage.into_iter().max_by_key(|usage| usage.used).expect("there is a subject"))
+            }
+            Self::Quota(share) => Ok(share.read(draft)?.usage(share)),
+        }
     }
 }
 
 /// A hash in hex, which names a subject without showing its values.
-pub fn subject_hash(
-    namespaces: &Namespaces,
-    namespace: &str,
-    rule: &str,
-    values: &Attributes,
-) -> String {
-    let known = namespaces.named(namespace).and_then(|(_, it)| Rule::named(it, rule, values, ""));
-    let as_given = |_| subject_as_given(NamespaceId::full_name(namespace), rule, values);
-    hex::encode(known.map_or_else(as_given, |rule| rule.subject()).0)
+pub fn subject_hash(namespace: &str, rule: &str, values: &Attributes) -> String {
+    hex::encode(subject_as_given(NamespaceId::full_name(namespace), rule, values).0)
 }
 
-/// For a rule that the policy does not have.
+/// This needs no policy, so it also names the subjects of a rule that is gone.
 pub fn subject_as_given(namespace: &str, rule: &str, values: &Attributes) -> Subject {
     Subject::of(namespace, rule, values.iter().map(|(name, value)| [name.as_str(), value]))
 }

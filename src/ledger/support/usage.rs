@@ -4,10 +4,7 @@ use bytes::Bytes;
 
 use super::rule::Rule;
 use crate::{
-    ledger::{
-        Decision, Draft, Error, Namespaces, Stop, counter, limits::Demand, quotas::Share,
-        request::check,
-    },
+    ledger::{Decision, Draft, Error, Namespaces, Stop, counter, quotas::Share, request::check},
     policy::SCOPE,
     proto,
 };
@@ -31,7 +28,7 @@ impl ReadUsage {
         };
         let limits = (namespace.limits.iter())
             .filter(|limit| limit.is_for(attributes) && limit.per.iter().all(is_given))
-            .map(|limit| Demand::new(namespace, limit, scope, attributes, 0).map(Rule::Limit));
+            .map(|limit| Rule::of_limit(namespace, limit, scope, attributes));
         let quotas = (namespace.quotas.iter())
             .filter(|quota| quota.per.iter().all(is_given))
             .map(|quota| Share::new(namespace, quota, attributes).map(Rule::Quota));
@@ -43,7 +40,7 @@ impl Decision for ReadUsage {
     type Answer = proto::Usage;
 
     fn roots(&self) -> Vec<Bytes> {
-        vec![self.0.subject().counter()]
+        self.0.roots()
     }
 
     fn decide(&self, draft: &mut Draft) -> Result<proto::Usage, Stop> {
@@ -75,16 +72,18 @@ impl Decision for ResetUsage {
     const FINISHES: bool = true;
 
     fn roots(&self) -> Vec<Bytes> {
-        vec![self.0.subject().counter()]
+        self.0.roots()
     }
 
     fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {
         let cleared = Some(self.0.usage(draft)?);
-        let mut counter = counter::load(draft, self.0.subject())?;
-        // The next tally has another epoch, so earlier work cannot be refunded to it.
-        if !counter.tallies.is_empty() {
-            counter.tallies.clear();
-            counter::save(draft, self.0.subject(), &counter)?;
+        for subject in self.0.subjects() {
+            let mut counter = counter::load(draft, subject)?;
+            // The next tally has another epoch, so earlier work cannot be refunded to it.
+            if !counter.tallies.is_empty() {
+                counter.tallies.clear();
+                counter::save(draft, subject, &counter)?;
+            }
         }
         Ok(proto::ResetUsageResponse { cleared })
     }

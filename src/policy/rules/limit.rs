@@ -92,10 +92,11 @@ impl Limit {
         self.plans.as_ref().and_then(|plans| plans.max_for(attributes)).unwrap_or(self.max)
     }
 
-    /// The request's attributes, with its path's parameters in place of any of the same name. There
-    /// is one map for each way in which a server may read the path.
+    /// The request's attributes, with its path's parameters for those that it lacks. There is one
+    /// map for each way in which a server may read the path.
     pub fn with_parameters<'a>(
         &self,
+        paths: &Paths,
         target: &Target,
         attributes: &'a Attributes,
     ) -> impl Iterator<Item = Cow<'a, Attributes>> {
@@ -103,8 +104,16 @@ impl Limit {
         let readings = routes.map(|routes| routes.parameters(target, &self.parameters));
         let readings = readings.unwrap_or_default();
         let unchanged = readings.is_empty().then_some(Cow::Borrowed(attributes));
-        let merged = (readings.into_iter())
-            .map(|found| Cow::Owned(attributes.clone().into_iter().chain(found).collect()));
+        let merged = readings.into_iter().map(|found| {
+            let mut merged = attributes.clone();
+            for (name, value) in found {
+                let attribute = merged.entry(name).or_default();
+                if attribute.is_empty() {
+                    *attribute = paths.parameter(&value);
+                }
+            }
+            Cow::Owned(merged)
+        });
         merged.chain(unchanged)
     }
 

@@ -88,8 +88,8 @@ fn a_parameter_has_one_value_for_each_shop_that_a_server_may_take_it_for() {
         let rule = format!("max = 1, window = '1s', per = ['shopId'], routes = ['POST {route}']");
         let namespace = namespace(&format!("{settings}\nlimit.l = {{ {rule} }}"));
         let (target, none) = (namespace.paths.target("POST", path), attributes(&[]));
-        let found = namespace.limits[0].with_parameters(&target, &none);
-        let mut shops: Vec<_> = found.map(|it| namespace.paths.parameter(&it["shopId"])).collect();
+        let found = namespace.limits[0].with_parameters(&namespace.paths, &target, &none);
+        let mut shops: Vec<_> = found.map(|it| it["shopId"].clone()).collect();
         shops.sort();
         shops.dedup();
         shops.join(" ")

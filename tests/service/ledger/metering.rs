@@ -94,19 +94,26 @@ async fn every_spelling_of_a_path_parameter_is_one_subject(store: Store) {
         "/shops/other/../acme/orders",
     ];
     for (used, path) in (1..).zip(spellings) {
-        let usage = semel.admit(&order(path, "chosen by the caller")).await.usage;
+        let usage = semel.admit(&order(path, "")).await.usage;
         assert_eq!((usage.len(), usage[0].used), (1, used), "{path}");
     }
-    assert_eq!(semel.admit(&order("/shops/other/orders", "acme")).await.usage[0].used, 1);
+    assert_eq!(semel.admit(&order("/shops/other/orders", "")).await.usage[0].used, 1);
     let keyed = request("key").namespace("shops").route("POST /shops/acme/orders");
     assert_eq!(semel.reserve(&keyed).await.usage[0].used, 6);
 
     // A route without the parameter takes the attribute, and so do operators.
-    assert_eq!(semel.admit(&order("/orders", "Acme")).await.usage[0].used, 7);
+    assert_eq!(semel.admit(&order("/orders", "acme")).await.usage[0].used, 7);
     assert_bad_request(semel.try_admit(&order("/orders", "")).await, "attributes");
     let shop = pairs(&[("shop", "ACME")]);
     assert_eq!(semel.set_override("shops", "orders", &shop, Some(7)).await.unwrap().used, 7);
     assert!(!semel.admit(&order(spellings[0], "")).await.admitted);
+
+    // A call that has the attribute counts by that, as it is spelled, like those of release 0.1.0.
+    let usage = semel.admit(&order(spellings[0], "ACME")).await.usage;
+    assert_eq!((usage[0].used, usage[0].max), (1, 7));
+    assert_ne!(semel.admit(&order(spellings[0], "Acme")).await.usage[0].max, 7);
+    semel.set_override("shops", "orders", &shop, None).await.unwrap();
+    assert!(semel.admit(&order(spellings[0], "")).await.admitted);
 }
 
 async fn usage_is_read_for_free_and_cleared_for_one_subject(store: Store) {

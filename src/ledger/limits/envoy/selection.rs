@@ -78,7 +78,7 @@ fn select<'a>(
     let mut indices = Vec::new();
     for limit in namespace.limits.iter().filter(|limit| limit.applies(&target, entries)) {
         let Some(hits) = descriptor.hits_for(limit) else { continue };
-        let readings = limit.with_parameters(&target, entries);
+        let readings = limit.with_parameters(&namespace.paths, &target, entries);
         for attributes in readings.filter_map(|attributes| with_subject(limit, attributes)) {
             let subject = Demand::of_subject(namespace, limit, &attributes)?.subject;
             let index = selected.iter().position(|it| it.subject == subject).unwrap_or_else(|| {
