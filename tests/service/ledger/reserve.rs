@@ -109,7 +109,8 @@ async fn an_exempt_request_leaves_no_record(store: Store) {
         request(""),
     ] {
         for _ in 0..2 {
-            let reply = semel.reserve(&exempt).await;
+            let mut reply = semel.reserve(&exempt).await;
+            assert!(!std::mem::take(&mut reply.ticket).is_empty());
             assert_eq!(reply, ReserveResponse { outcome: Exempt.into(), ..Default::default() });
         }
     }
