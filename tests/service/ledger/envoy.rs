@@ -2,9 +2,13 @@
 
 use envoy_types::pb::{
     envoy::{
-        extensions::common::ratelimit::v3::{RateLimitDescriptor, rate_limit_descriptor::Entry},
+        extensions::common::ratelimit::v3::{
+            RateLimitDescriptor,
+            rate_limit_descriptor::{Entry, RateLimitOverride},
+        },
         service::ratelimit::v3::{
-            RateLimitRequest, RateLimitResponse, rate_limit_response::Code::OverLimit,
+            RateLimitRequest, RateLimitResponse,
+            rate_limit_response::{Code::OverLimit, rate_limit::Unit},
             rate_limit_service_client::RateLimitServiceClient,
         },
     },
@@ -72,6 +76,38 @@ async fn a_spent_cost_passes_the_maximum_of_the_count_that_admit_uses(store: Sto
     let request = AdmitRequest { scope: "ada".into(), attributes, ..admit() };
     let reply = semel.ledger().admit(request).await.unwrap().into_inner();
     assert_eq!((reply.admitted, usage_of(&reply.usage, "tokens").used), (false, 140));
+}
+
+#[tokio::test]
+async fn a_limit_on_hits_addend_refuses_weighted_requests_and_still_counts_them() {
+    let policy = "[namespace.default]
+        limit.tokens = { max = 10, window = '1h', cost = 'hits_addend' }";
+    let semel = Cluster::start(Store::Embedded, 1, policy).await;
+    for (hits, is_refused) in [(9, false), (1, false), (4, true)] {
+        let reply = ask(&semel, vec![costing(hits, &[("scope", "ada")])]).await;
+        assert_eq!(reply.overall_code() == OverLimit, is_refused, "{reply:?}");
+        assert_eq!(reply.statuses[0].code(), reply.overall_code());
+    }
+    let request = AdmitRequest { scope: "ada".into(), ..admit() };
+    let reply = semel.ledger().admit(request).await.unwrap().into_inner();
+    assert_eq!(usage_of(&reply.usage, "tokens").used, 14);
+}
+
+#[tokio::test]
+async fn a_path_that_spares_an_overridden_limit_leaves_the_others_in_force() {
+    let policy = "[namespace.default]
+        limit.account = { max = 10, window = '1h', except = ['GET /health'] }
+        limit.address = { max = 1, window = '1m', per = ['address'] }";
+    let semel = Cluster::start(Store::Embedded, 1, policy).await;
+    let spared = RateLimitDescriptor {
+        limit: Some(RateLimitOverride { requests_per_unit: 5, unit: Unit::Hour.into() }),
+        ..descriptor(&[("scope", "ada"), ("method", "GET"), ("path", "/health")])
+    };
+    for is_refused in [false, true] {
+        let reply = ask(&semel, vec![spared.clone(), descriptor(&[("address", "a")])]).await;
+        assert_eq!(reply.overall_code() == OverLimit, is_refused, "{reply:?}");
+        assert_eq!(reply.statuses[0].current_limit, None);
+    }
 }
 
 /// Reflection has its own copy of Envoy's messages, so this uses every field that the copy has.

@@ -33,10 +33,13 @@ pub struct Descriptor {
 /// What descriptors do to one subject's count.
 #[derive(Clone, Copy, Default)]
 pub struct Hits {
-    /// These must fit. Even 0 is refused when nothing is left, but `None` is never refused.
+    /// These must fit. Unlike `None`, even 0 is refused when nothing is left.
     pub asked: Option<u64>,
     pub spent: u64,
     pub given_back: u64,
+    /// The spent hits may belong to a request that has yet to run, so the call is refused if
+    /// nothing was left before them.
+    pub may_precede_work: bool,
 }
 
 impl Hits {
@@ -45,6 +48,7 @@ impl Hits {
             asked: self.asked.into_iter().chain(other.asked).reduce(by),
             spent: by(self.spent, other.spent),
             given_back: by(self.given_back, other.given_back),
+            may_precede_work: self.may_precede_work || other.may_precede_work,
         }
     }
 }
@@ -95,7 +99,9 @@ impl Descriptor {
         };
         Some(match (self.is_negative, is_spent) {
             (true, _) => Hits { given_back: hits, ..Hits::default() },
-            (false, true) => Hits { spent: hits, ..Hits::default() },
+            (false, true) => {
+                Hits { spent: hits, may_precede_work: !self.is_spent, ..Hits::default() }
+            }
             (false, false) => Hits { asked: Some(hits), ..Hits::default() },
         })
     }

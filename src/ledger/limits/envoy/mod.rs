@@ -53,7 +53,7 @@ impl ShouldRateLimit {
         Ok(Self { selection, namespace: namespace.clone() })
     }
 
-    /// Whether the call only reports on work that is done, and so cannot be refused.
+    /// Whether all the call's hits are spent or given back, as they are when work is done.
     pub fn only_reports(&self) -> bool {
         self.selection.hits.iter().all(|hits| hits.asked.is_none())
     }
@@ -69,18 +69,19 @@ impl Decision for ShouldRateLimit {
     fn decide(&self, draft: &mut Draft) -> Result<Judged, Stop> {
         let Selection { limits, hits, by_descriptor } = &self.selection;
         let mut meters = limits.read(draft)?;
-        for (meter, hits) in meters.each_mut().zip(hits) {
-            meter.charge_spent(draft, hits.spent)?;
-        }
-        let refusal = meters.refusal(Reach::Work);
-        if refusal.is_none() {
+        let is_refused = meters.refusal(Reach::Work).is_some();
+        if !is_refused {
             meters.charge(draft, Reach::Work, None)?;
             for (meter, hits) in meters.each_mut().zip(hits) {
                 meter.give_back(draft, hits.given_back)?;
             }
         }
+        for (meter, hits) in meters.each_mut().zip(hits) {
+            meter.charge_spent(draft, hits.spent)?;
+        }
 
-        let is_refused = refusal.is_some();
+        // The spent hits can make a refusal's wait longer.
+        let refusal = meters.refusal(Reach::Work).filter(|_| is_refused);
         let standings: Vec<_> = meters.each_mut().map(|it| Standing::of(it, is_refused)).collect();
         let statuses = by_descriptor.iter().map(|selected| {
             response::status(selected.iter().filter_map(|index| standings[*index].as_ref()))

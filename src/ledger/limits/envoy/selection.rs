@@ -48,16 +48,15 @@ impl Selection {
     pub fn new(namespace: &Namespace, descriptors: &[Descriptor]) -> Result<Self, Error> {
         let (mut selection, mut selected) = (Self::default(), Vec::new());
         for descriptor in descriptors {
-            let indices = select(namespace, descriptor, &mut selected)?;
-            check_unit(descriptor, indices.iter().map(|index| &**selected[*index].limit))?;
-            selection.by_descriptor.push(indices);
+            check_unit(namespace, descriptor)?;
+            selection.by_descriptor.push(select(namespace, descriptor, &mut selected)?);
         }
         for Selected { limit, attributes, max, hits, .. } in selected {
             // Descriptors that differ describe the same request, which must be counted once.
             let hits = hits.into_values().fold(Hits::default(), |a, b| a.combine(b, u64::max));
             let mut demand = Demand::of_subject(namespace, limit, &attributes)?;
             demand.amount = hits.asked.unwrap_or(0);
-            demand.needed = hits.asked.map_or(0, |asked| asked.max(1));
+            demand.needed = hits.asked.map_or(hits.may_precede_work.into(), |asked| asked.max(1));
             demand.terms.max = max.map_or(demand.terms.max, u64::from);
             selection.limits.0.push(demand);
             selection.hits.push(hits);
@@ -121,17 +120,17 @@ impl<'a> Selected<'a> {
     }
 }
 
-/// A descriptor's `limit` that replaced no maximum would be ignored without a sign.
-fn check_unit<'a>(
-    descriptor: &Descriptor,
-    mut limits: impl Iterator<Item = &'a Limit>,
-) -> Result<(), Error> {
+/// A descriptor's `limit` that could replace no maximum would be ignored without a sign.
+///
+/// This looks at every limit, because an end user's path and headers decide which are selected, and
+/// Envoy may let a request through if its call fails.
+fn check_unit(namespace: &Namespace, descriptor: &Descriptor) -> Result<(), Error> {
     let Some(own) = descriptor.limit else { return Ok(()) };
     let unit = Unit::try_from(own.unit).unwrap_or(Unit::Unknown);
-    if unit != Unit::Unknown && limits.any(|limit| unit_of(limit) == unit) {
+    if unit != Unit::Unknown && namespace.limits.iter().any(|limit| unit_of(limit) == unit) {
         return Ok(());
     }
     let unit = unit.as_str_name();
-    let problem = format!("is per {unit}, but the descriptor selects no limit with that unit");
+    let problem = format!("is per {unit}, but the namespace has no limit with that unit");
     Err(Error::bad("descriptors.limit", problem))
 }
