@@ -30,9 +30,11 @@ test-grpcurl:
 	@scripts/need protoc etcd pg_config grpcurl
 	$(SERVICE_TESTS) grpcurl
 
+# The burst needs both cores, so it runs alone.
 test-faults:
 	@scripts/need protoc etcd pg_config
-	$(SERVICE_TESTS) --ignored --nocapture faults:: --skip figures:: --skip formats::
+	$(SERVICE_TESTS) --ignored --nocapture faults:: --skip figures:: --skip formats:: --skip burst::
+	$(SERVICE_TESTS) --ignored --nocapture faults::burst::
 
 .PHONY: test-postgres test-pgbouncer test-newest-postgres
 
