@@ -118,7 +118,7 @@ type ReconcileOptions struct {
 // Reconciled says what became of each abandoned record, by its id.
 type Reconciled struct {
 	Committed, Freed []string
-	// Left has the records that this pass could not settle, each with the reason.
+	// Left has the records that this pass could not resolve, each with the reason.
 	Left map[string]string
 }
 

@@ -13,7 +13,7 @@ const POLICY: &str = "[namespace.default.quota.seats]\nmax = 1\n[namespace.other
 
 on_every_store!(
     records_are_listed_in_pages_and_by_filter,
-    each_verdict_settles_a_record_and_fences_its_attempt,
+    each_verdict_resolves_a_record_and_fences_its_attempt,
     resolve_changes_only_the_abandoned_attempt_that_it_names,
     redact_erases_the_body_and_labels_and_the_key_stays_done,
     forget_lets_a_committed_key_run_again_and_keeps_its_claims,
@@ -95,7 +95,7 @@ async fn records_are_listed_in_pages_and_by_filter(store: Store) {
     }
 }
 
-async fn each_verdict_settles_a_record_and_fences_its_attempt(store: Store) {
+async fn each_verdict_resolves_a_record_and_fences_its_attempt(store: Store) {
     let cluster = Cluster::start(store, 1, POLICY).await;
     let happened = abandon(&cluster, &request("happened")).await;
     resolve(&cluster, &happened, Verdict::Response(response("paid"))).await.unwrap();

@@ -1,4 +1,4 @@
-//! What whoever is on call does after an outage: find the stuck keys, and settle them in bulk.
+//! What whoever is on call does after an outage: find the stuck keys, and resolve them in bulk.
 
 use std::time::SystemTime;
 

@@ -54,7 +54,7 @@ func (t *Table) Protect(
 		}
 		if err != nil && !p.hasWorked {
 			if p.beganWithoutReceipts() {
-				// An operator must settle this record, and looks for it by what stopped its work.
+				// An operator must resolve this record, and looks for it by what stopped its work.
 				err = semel.WithReason(err, attempt.Resumed().GetReleaseReason())
 			}
 			err = attempt.NoEffect(err)

@@ -29,7 +29,7 @@ type reconciler struct {
 	done   Reconciled
 }
 
-// Reconcile settles the abandoned records that no client retries. With an error, it still returns what
+// Reconcile resolves the abandoned records that no client retries. With an error, it still returns what
 // it has done.
 func (t *Table) Reconcile(ctx context.Context, client *semel.Client, namespace, endpoint string) (Reconciled, error) {
 	r := &reconciler{t, client, Reconciled{Left: map[string]string{}}}
@@ -46,7 +46,7 @@ func (t *Table) Reconcile(ctx context.Context, client *semel.Client, namespace, 
 			if name, isLabelled := record.Labels[label]; isLabelled && name != t.name {
 				continue
 			}
-			if err := r.note(record.Id, r.settle(ctx, record)); err != nil {
+			if err := r.note(record.Id, r.reconcile(ctx, record)); err != nil {
 				return r.done, err
 			}
 		}
@@ -70,7 +70,7 @@ func (r *reconciler) note(id string, err error) error {
 	return err
 }
 
-func (r *reconciler) settle(ctx context.Context, record *semelv1.Record) error {
+func (r *reconciler) reconcile(ctx context.Context, record *semelv1.Record) error {
 	// A replica that sends no key id also ignores the filters that keep other work's records out.
 	if len(record.KeyId) < keyDigits {
 		return errNoKeyID

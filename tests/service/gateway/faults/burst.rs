@@ -48,7 +48,7 @@ fn has_run(summary: &str) -> bool {
 /// A request that ran must replay, and one that was refused must run.
 async fn retry(rig: &Rig, first: &str, call: &Call) {
     let mut second = String::new();
-    eventually("the key is settled", async || {
+    eventually("the attempt has ended", async || {
         second = rig.send(call).await.summary();
         second != "409 idempotency_in_progress" && !second.starts_with("503")
     })

@@ -8,6 +8,6 @@ import java.util.Map;
  *
  * @param committed the records that had a receipt
  * @param freed the records that can never get one
- * @param left the records that this pass could not settle, each with the reason
+ * @param left the records that this pass could not resolve, each with the reason
  */
 public record Reconciled(List<String> committed, List<String> freed, Map<String, String> left) {}
