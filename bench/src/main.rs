@@ -43,6 +43,9 @@ struct Bench {
     /// How long `postgres-soak` runs
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
     soak_minutes: u64,
+    /// The text of the replicas' policy
+    #[arg(skip = include_str!("../policy.toml"))]
+    policy: &'static str,
 }
 
 impl Bench {

@@ -19,6 +19,7 @@ pub struct Semel {
     pub replicas: Vec<Server>,
     urls: Vec<String>,
     binary: PathBuf,
+    policy: &'static str,
 }
 
 /// What `semel bench --json` prints.
@@ -50,8 +51,8 @@ impl Semel {
     }
 
     async fn start(bench: &Bench, store: &str, replicas: usize) -> Result<Self> {
-        let binary = bench.semel.canonicalize()?;
-        let mut semel = Self { replicas: Vec::new(), urls: Vec::new(), binary };
+        let (binary, policy) = (bench.semel.canonicalize()?, bench.policy);
+        let mut semel = Self { replicas: Vec::new(), urls: Vec::new(), binary, policy };
         for _ in 0..replicas {
             let (server, url) =
                 semel.listen(&format!("serve --policy policy.toml {store}")).await?;
@@ -69,7 +70,7 @@ impl Semel {
 
     async fn listen(&self, words: &str) -> Result<(Server, String)> {
         let folder = Server::folder()?;
-        fs::write(folder.path().join("policy.toml"), include_str!("../policy.toml"))?;
+        fs::write(folder.path().join("policy.toml"), self.policy)?;
         let [address, ops] = [free_port()?, free_port()?].map(|port| format!("127.0.0.1:{port}"));
         let mut command = Command::new(&self.binary);
         command.args(words.split_whitespace()).args(["--listen", &address, "--ops-listen", &ops]);

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::{BATCHES, CLIENTS, ONE_CLIENT, PAIRS, gateway, on_new_etcd, on_new_postgres};
+use super::{BATCHES, CLIENTS, ONE_CLIENT, PAIRS, gateway, on_new_postgres};
 use crate::{
     Bench,
     peers::{etcd::Etcd, postgres, redis},
     report::{Rounds, Table},
-    semel::Semel,
+    semel::{Semel, Summary},
 };
 
 const ON_ETCD: &str = "Pairs a second on a stream, on etcd";
@@ -26,21 +26,29 @@ const GATEWAY: &str = "Requests a second through the gateway";
 const UNARY_GATEWAY: &str = "The gateway with --no-ledger-stream";
 const RELEASE: &str = "The release's gateway and replica";
 
+type Figure = fn(&Summary) -> f64;
+
 pub async fn beside_unary(bench: &Bench) -> Result<Table> {
     let (mut rounds, duration) = (Rounds::default(), bench.duration());
     let hot = format!("--namespace hot --scopes 1 --admits 1 --clients {CLIENTS}");
     let paced = format!("{PAIRS} --rate 3000");
     let upstream = gateway::serve_upstream().await?;
-    for _ in 0..bench.rounds {
-        for (way, [pairs, admits, tail, alone]) in [
-            (" --stream", [ON_ETCD, ADMITS, TAIL, ALONE]),
-            ("", [UNARY, UNARY_ADMITS, UNARY_TAIL, UNARY_ALONE]),
-        ] {
-            let run = async |flags: &str| on_new_etcd(bench, 1, &format!("{flags}{way}")).await;
-            rounds.note(pairs, run(PAIRS).await?.per_second());
-            rounds.note(admits, run(&hot).await?.per_second());
-            rounds.note(tail, run(&paced).await?.latency_ms("p99"));
-            rounds.note(alone, run(ONE_CLIENT).await?.latency_ms("p50"));
+    for round in 0..bench.rounds {
+        let figures: [(_, &str, Figure); _] = [
+            ([UNARY_ALONE, ALONE], ONE_CLIENT, |run| run.latency_ms("p50")),
+            ([UNARY_TAIL, TAIL], &paced, |run| run.latency_ms("p99")),
+            ([UNARY_ADMITS, ADMITS], &hot, Summary::per_second),
+            ([UNARY, ON_ETCD], PAIRS, Summary::per_second),
+        ];
+        for (names, flags, figure) in figures {
+            // The disk's speed drifts, so the two ways run one after the other on the same servers.
+            let etcd = Etcd::start(1).await?;
+            let semel = Semel::on_etcd(bench, &etcd, 1).await?;
+            let mut ways = [(names[0], ""), (names[1], " --stream")];
+            ways.rotate_left(round as usize % 2);
+            for (name, way) in ways {
+                rounds.note(name, figure(&semel.measure(bench, &format!("{flags}{way}")).await?));
+            }
         }
         let streamed = format!("{PAIRS} --stream");
         rounds.note(ON_POSTGRES, on_new_postgres(bench, &streamed).await?.per_second());
@@ -51,7 +59,8 @@ pub async fn beside_unary(bench: &Bench) -> Result<Table> {
         rounds.note(GATEWAY, through_gateway(bench, &upstream, "").await?);
         rounds.note(UNARY_GATEWAY, through_gateway(bench, &upstream, "--no-ledger-stream").await?);
         if let Some(semel) = bench.release.clone() {
-            let release = Bench { semel, ..bench.clone() };
+            // The release lacks some settings of the usual policy.
+            let release = Bench { semel, policy: "[namespace.plain]", ..bench.clone() };
             rounds.note(RELEASE, through_gateway(&release, &upstream, "").await?);
         }
     }
