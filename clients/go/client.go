@@ -28,6 +28,7 @@ type options struct {
 	commitFor  time.Duration
 	retryDelay time.Duration
 	logger     *slog.Logger
+	useStream  bool
 }
 
 // An Option changes a default of [NewClient].
@@ -54,14 +55,18 @@ func WithRetryDelay(d time.Duration) Option { return func(o *options) { o.retryD
 // WithLogger sets where failures in the background are logged. The default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
 
+// WithStream sets whether calls share one gRPC stream once the client makes 16 calls in a second. The
+// default is true. Turn it off behind a proxy that should balance each call.
+func WithStream(isOn bool) Option { return func(o *options) { o.useStream = isOn } }
+
 // NewClient makes a client of the replicas at urls, which are separated by commas. The client
 // connects when it is first used.
 func NewClient(urls string, opts ...Option) (*Client, error) {
-	o := options{resendFor: 10 * time.Second, commitFor: 10 * time.Minute, retryDelay: 5 * time.Second}
+	o := options{resendFor: 10 * time.Second, commitFor: 10 * time.Minute, retryDelay: 5 * time.Second, useStream: true}
 	for _, apply := range opts {
 		apply(&o)
 	}
-	replicas, err := newReplicas(urls, o.token, o.tls)
+	replicas, err := newReplicas(urls, o.token, o.tls, o.useStream)
 	if err != nil {
 		return nil, err
 	}

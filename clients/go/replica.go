@@ -40,10 +40,12 @@ var reconnecting = grpc.ConnectParams{
 // A replica is the channel to one URL.
 type replica struct {
 	channel  *grpc.ClientConn
+	streams  *streams
 	inFlight atomic.Int64
 }
 
-func newReplica(rawURL string, config *tls.Config) (*replica, error) {
+// newReplica opens its streams with the metadata of credential.
+func newReplica(credential context.Context, rawURL string, config *tls.Config) (*replica, error) {
 	parts, err := url.Parse(rawURL)
 	if err != nil || parts.Scheme != "https" && (parts.Scheme != "http" || config != nil) {
 		return nil, fmt.Errorf("semel: %q must be a URL with https://, or with http:// where there are no TLS settings", rawURL)
@@ -60,15 +62,24 @@ func newReplica(rawURL string, config *tls.Config) (*replica, error) {
 	// The name is passed through to the dialer, which looks it up again for each connection.
 	r.channel, err = grpc.NewClient("passthrough:///"+net.JoinHostPort(parts.Hostname(), cmp.Or(parts.Port(), port)),
 		grpc.WithTransportCredentials(security), grpc.WithContextDialer(r.dial), grpc.WithConnectParams(reconnecting))
+	r.streams = &streams{channel: r.channel, credential: credential}
 	return r, err
 }
 
-// send makes one call. The request's type names the method.
-func (r *replica) send(ctx context.Context, request, reply proto.Message, timeout time.Duration) error {
+// send makes one call, which is unary unless it mayStream and an open stream takes it. The
+// request's type names the method.
+func (r *replica) send(ctx context.Context, request, reply proto.Message, timeout time.Duration, mayStream bool) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	r.inFlight.Add(1)
 	defer r.inFlight.Add(-1)
+	if mayStream {
+		if call := newStreamedCall(ctx, request); call != nil {
+			if isTaken, err := r.streams.send(ctx, call, reply); isTaken {
+				return err
+			}
+		}
+	}
 	message := request.ProtoReflect().Descriptor()
 	service := message.ParentFile().Services().Get(0).FullName()
 	method := "/" + string(service) + "/" + strings.TrimSuffix(string(message.Name()), "Request")

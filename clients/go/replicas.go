@@ -28,10 +28,11 @@ const (
 type replicas struct {
 	all []*replica
 	// Calls stay with the current replica until it fails, so that they do not keep trying a dead one.
-	current  atomic.Int64
-	places   places
-	token    string
-	isClosed atomic.Bool
+	current   atomic.Int64
+	places    places
+	token     string
+	useStream bool
+	isClosed  atomic.Bool
 }
 
 // resending says for how long, and after which errors, a call is sent again.
@@ -45,14 +46,14 @@ type resending struct {
 	mayAcquire bool
 }
 
-func newReplicas(urls, token string, config *tls.Config) (*replicas, error) {
+func newReplicas(urls, token string, config *tls.Config, useStream bool) (*replicas, error) {
 	token = strings.TrimSpace(strings.TrimPrefix(token, "\ufeff"))
 	if strings.ContainsFunc(token, func(c rune) bool { return c < ' ' || c > '~' }) {
 		return nil, errors.New("semel: the token is not printable ASCII")
 	}
-	r := &replicas{places: newPlaces(), token: token}
+	r := &replicas{places: newPlaces(), token: token, useStream: useStream}
 	for url := range strings.SplitSeq(urls, ",") {
-		replica, err := newReplica(strings.TrimSpace(url), config)
+		replica, err := newReplica(r.withMetadata(context.Background()), strings.TrimSpace(url), config)
 		if err != nil {
 			r.close()
 			return nil, err
@@ -76,7 +77,8 @@ func (r *replicas) call(ctx context.Context, request, reply proto.Message, how r
 				ctx = context.WithoutCancel(ctx)
 			}
 			sent = time.Now()
-			return r.all[number].send(ctx, request, reply, how.wait+answerTimeout)
+			// A resend is unary, so that a proxy can send it to any replica.
+			return r.all[number].send(ctx, request, reply, how.wait+answerTimeout, r.useStream && failures == 1)
 		})
 		switch {
 		case err == nil:
@@ -87,6 +89,10 @@ func (r *replicas) call(ctx context.Context, request, reply proto.Message, how r
 			return sent, ErrClosed
 		}
 		failure, askedPause := readFailure(err, request)
+		// One address may stand for many replicas, so later calls leave one that seems to be failing.
+		if isPassing(failure) && failure.Reason != "OVERLOADED" {
+			r.all[number].streams.leave()
+		}
 		if !how.after(failure) {
 			return sent, failure
 		}

@@ -19,7 +19,7 @@ import (
 
 type ledger struct {
 	*os.Process
-	url string
+	url, opsURL string
 }
 
 // startLedger serves the queue cases' policy until the test ends, and makes the test parallel.
@@ -36,14 +36,18 @@ func startLedger(t *testing.T) ledger {
 		_ = command.Wait()
 	})
 
-	announcement := regexp.MustCompile(`for gRPC.*?(127\.0\.0\.1:\d+)`)
+	announcement := regexp.MustCompile(`Listening for (gRPC|ops) on .*?(127\.0\.0\.1:\d+)`)
+	urls := map[string]string{}
 	for lines := bufio.NewScanner(output); lines.Scan(); t.Log(lines.Text()) {
 		if match := announcement.FindStringSubmatch(lines.Text()); match != nil {
+			urls[match[1]] = "http://" + match[2]
+		}
+		if len(urls) == 2 {
 			go func() {
 				for lines.Scan() {
 				}
 			}()
-			return ledger{command.Process, "http://" + match[1]}
+			return ledger{command.Process, urls["gRPC"], urls["ops"]}
 		}
 	}
 	t.Fatal("the ledger has exited")
