@@ -112,7 +112,12 @@ func followScript(w http.ResponseWriter, r *http.Request) {
 	digest := sha256.New()
 	scripted.Must(io.Copy(digest, r.Body))
 	scripted.RecordRun(name, fmt.Sprintf(`{"sha256": "%x", "attempt": %d}`, digest.Sum(nil), scripted.AttemptNumber(r.Context())))
-	if does.Waits && scripted.WaitForGo(r.Context(), name) != nil {
+	waiting := r.Context()
+	if scripted.AttemptNumber(waiting) == 0 {
+		// Without a key, a hang-up ends the request's context, but the script says to wait all the same.
+		waiting = context.WithoutCancel(waiting)
+	}
+	if does.Waits && scripted.WaitForGo(waiting, name) != nil {
 		panic(http.ErrAbortHandler)
 	}
 
