@@ -12,8 +12,6 @@ from remote import FOLDER
 from semel.v1 import ledger_pb2 as pb
 from witness import PAID, SECOND, count
 
-pytestmark = pytest.mark.not_for("java", reason="it makes only unary calls")
-
 
 @pytest.fixture
 def replica(processes, etcd):

@@ -189,6 +189,7 @@ public final class Client implements AutoCloseable {
     private final List<String> urls;
     private String token;
     private ChannelCredentials tls;
+    private boolean usesStream = true;
     private Duration resendFor = Duration.ofSeconds(10);
     private Duration commitFor = Duration.ofMinutes(10);
     private Executor executor = Futures.DEFAULT_EXECUTOR;
@@ -209,6 +210,15 @@ public final class Client implements AutoCloseable {
     /** Sets a private authority or a client certificate, from {@code TlsChannelCredentials}. */
     public Builder tls(ChannelCredentials credentials) {
       tls = Objects.requireNonNull(credentials);
+      return this;
+    }
+
+    /**
+     * Sets whether a busy client's calls share one stream, which costs less than a unary call for
+     * each. The default is true. Turn it off behind a proxy that should balance each call.
+     */
+    public Builder stream(boolean isOn) {
+      usesStream = isOn;
       return this;
     }
 
@@ -238,8 +248,8 @@ public final class Client implements AutoCloseable {
 
     /** Returns a client, which connects on first use. */
     public Client build() {
-      return new Client(
-          new Connection(new Replicas(urls, token, tls), resendFor, commitFor, executor));
+      var replicas = new Replicas(urls, token, tls, usesStream);
+      return new Client(new Connection(replicas, resendFor, commitFor, executor));
     }
   }
 }

@@ -42,6 +42,7 @@ final class Replica {
           .build();
 
   private final ManagedChannel channel;
+  private final Streams streams;
   private final Set<CompletableFuture<?>> inFlight = ConcurrentHashMap.newKeySet();
   private final AtomicBoolean isWatched = new AtomicBoolean();
   private volatile Moment lastAnswer = Moment.now();
@@ -69,18 +70,25 @@ final class Replica {
             .proxyDetector(address -> null)
             .maxInboundMessageSize(Integer.MAX_VALUE)
             .build();
+    streams = new Streams(channel, () -> lastAnswer = Moment.now());
   }
 
   /** Makes one call. The future fails with a StatusRuntimeException. */
   <Q, R> CompletableFuture<R> send(
-      MethodDescriptor<Q, R> method, Q request, Metadata headers, Duration timeout) {
+      MethodDescriptor<Q, R> method,
+      Q request,
+      Metadata headers,
+      Duration timeout,
+      boolean mayStream) {
     // By itself, gRPC would shun a replica that is back for up to two minutes.
     if (channel.getState(false) == ConnectivityState.TRANSIENT_FAILURE
         && nextReconnect.hasPassed()) {
       nextReconnect = Moment.now().plus(RECONNECT_INTERVAL);
       channel.enterIdle();
     }
-    var reply = start(method, request, headers, timeout);
+    var stream = mayStream && Stream.canCarry(method, request) ? streams.forCall(headers) : null;
+    var streamed = stream == null ? null : stream.send(method, request, headers, timeout);
+    var reply = streamed == null ? start(method, request, headers, timeout) : streamed;
     inFlight.add(reply);
     reply.whenComplete((value, failure) -> inFlight.remove(reply));
     watch();

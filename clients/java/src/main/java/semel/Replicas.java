@@ -38,6 +38,7 @@ final class Replicas {
 
   private final List<Replica> replicas;
   private final String token;
+  private final boolean usesStream;
 
   /** Calls stay with one replica until it fails, so that they do not meet a dead one each time. */
   private final AtomicInteger current;
@@ -47,11 +48,12 @@ final class Replicas {
   /** A reply, with the moment when the answered call was sent, which is when a hold starts. */
   record Reply<R>(R message, Moment sent) {}
 
-  Replicas(List<String> urls, String token, ChannelCredentials tls) {
+  Replicas(List<String> urls, String token, ChannelCredentials tls, boolean usesStream) {
     if (urls.isEmpty()) {
       throw new IllegalArgumentException("no replica was given");
     }
     this.token = token;
+    this.usesStream = usesStream;
     replicas = urls.stream().map(url -> new Replica(url, tls)).toList();
     current = new AtomicInteger(ThreadLocalRandom.current().nextInt(urls.size()));
   }
@@ -151,10 +153,12 @@ final class Replicas {
         put(headers, "authorization", "Bearer " + token);
       }
       W3CTraceContextPropagator.getInstance().inject(trace, headers, Replicas::put);
+      // A call is resent as a unary call, which a proxy can send to another replica.
+      boolean mayStream = usesStream && failures == 0;
       var sent = Moment.now();
       return replicas
           .get(replica)
-          .send(method, message, headers, timeout)
+          .send(method, message, headers, timeout, mayStream)
           .thenApply(answer -> new Reply<>(answer, sent));
     }
   }

@@ -1,10 +1,13 @@
 package semel.testing;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
+import java.net.URI;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Optional;
@@ -23,6 +26,7 @@ final class Ledger implements AutoCloseable {
 
   final String url = "http://" + freeAddress();
   final Client client = Client.builder(url).resendFor(PATIENCE).build();
+  private final String opsAddress = freeAddress();
   private final Process process;
 
   /** The policy's path starts at the root of the checkout, where the tests run. */
@@ -34,7 +38,7 @@ final class Ledger implements AutoCloseable {
             "--data-dir=" + data,
             "--policy=" + policy,
             "--listen=" + url.replace("http://", ""),
-            "--ops-listen=" + freeAddress());
+            "--ops-listen=" + opsAddress);
     command.environment().clear();
     command.environment().put("SEMEL_LOG", "warn");
     process = command.inheritIO().redirectOutput(ProcessBuilder.Redirect.DISCARD).start();
@@ -50,6 +54,19 @@ final class Ledger implements AutoCloseable {
         throw error;
       }
       return Optional.empty();
+    }
+  }
+
+  /** Returns how many calls have reached the ledger on a stream. */
+  long streamedCalls() {
+    try (var metrics = URI.create("http://" + opsAddress + "/metrics").toURL().openStream()) {
+      return new String(metrics.readAllBytes(), UTF_8)
+          .lines()
+          .filter(line -> line.startsWith("semel_streamed_calls_total"))
+          .mapToLong(line -> Long.parseLong(line.substring(line.lastIndexOf(' ') + 1)))
+          .sum();
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
     }
   }
 
