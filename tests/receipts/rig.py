@@ -92,6 +92,8 @@ class Worker(Server):
     @contextmanager
     def frozen(self):
         self.process.send_signal(signal.SIGSTOP)
+        # The process's other threads run on until one of them has taken the signal.
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOWAIT)
         try:
             yield
         finally:
