@@ -4,7 +4,7 @@
 
   <groupId>semel</groupId>
   <artifactId>semel-client</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Runs a piece of work once for each idempotency key, with a Semel ledger.</description>
 
   <licenses>

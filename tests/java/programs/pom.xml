@@ -26,7 +26,7 @@
     <dependency>
       <groupId>semel</groupId>
       <artifactId>semel-client</artifactId>
-      <version>0.1.0</version>
+      <version>0.2.0</version>
     </dependency>
     <dependency>
       <groupId>org.springframework.boot</groupId>
