@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::fs::{self, File};
 
 const PIPE: &str = "-";
+const DRAFT: &str = "partial";
 
 pub async fn open(path: &Path) -> Result<File> {
     if path == PIPE { standard_stream(io::stdin()) } else { Ok(File::open(path).await?) }
@@ -36,7 +37,7 @@ impl Output {
         }
         // If the path is a link, the file that it names is replaced and the link stays.
         let path = fs::canonicalize(path).await.or_else(|_| path::absolute(path))?;
-        let draft = path.with_added_extension(format!("{:08x}.partial", rand::random::<u32>()));
+        let draft = path.with_added_extension(format!("{:08x}.{DRAFT}", rand::random::<u32>()));
         // An export holds customers' responses, so it is as private as the store.
         let file = File::options().write(true).create_new(true).mode(0o600).open(&draft).await?;
         Ok(Self { file, paths: Some((draft, path)) })
@@ -64,6 +65,11 @@ impl Drop for Output {
             let _ = std::fs::remove_file(draft);
         }
     }
+}
+
+/// If this is a draft's path, the path that it was to be kept under.
+pub fn drafted_for(path: &Path) -> Option<PathBuf> {
+    (path.extension()? == DRAFT).then(|| path.with_extension("").with_extension(""))
 }
 
 fn standard_stream(stream: impl AsFd + IsTerminal) -> Result<File> {

@@ -1,16 +1,20 @@
 //! `semel export` and `semel import`.
 
+mod backups;
 mod files;
 pub mod live;
 
-use std::path::PathBuf;
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::OptionFuture;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::io::{AsyncSeekExt, sink};
 
-use self::files::Output;
+use self::{backups::Backups, files::Output};
 use super::{
     process::shutdown_signal,
     store::{Location, StoreFlags},
@@ -27,8 +31,11 @@ losing a key, stop its replicas first.
 
 Example: semel export --data-dir data - | semel import --etcd http://127.0.0.1:2379 -")]
 pub struct ExportArgs {
-    /// The file to write, or - for standard output
+    /// The file to write, or - for standard output. With --keep, a folder
     file: PathBuf,
+    /// Add a file named by the time to the folder, and then keep only the newest COUNT there
+    #[arg(long, value_name = "COUNT")]
+    keep: Option<NonZeroUsize>,
     #[command(flatten)]
     store: StoreFlags,
 }
@@ -38,7 +45,7 @@ pub struct ExportArgs {
     after_help = "If an import is interrupted, run it again. No replica serves the store meanwhile."
 )]
 pub struct ImportArgs {
-    /// A file from `semel export`, or - for standard input
+    /// A file from `semel export`, a folder to take the newest from, or - for standard input
     file: PathBuf,
     #[command(flatten)]
     store: StoreFlags,
@@ -46,12 +53,21 @@ pub struct ImportArgs {
 
 pub async fn export(args: ExportArgs) -> Result<()> {
     let location = args.store.location()?;
-    let mut output = Output::create(&args.file).await?;
+    let Some(count) = args.keep else { return export_as(&location, &args.file).await };
+    let backups = Backups(&args.file);
+    let file = backups.begin()?;
+    export_as(&location, &file).await?;
+    eprintln!("Saved as {file:?}");
+    backups.keep(&file, count)
+}
+
+async fn export_as(location: &Location, file: &Path) -> Result<()> {
+    let mut output = Output::create(file).await?;
     // The signal is caught only if there is a draft to remove. Otherwise it must kill the process,
     // because a write to a stalled pipe cannot be cancelled.
     let stop = output.is_draft().then(shutdown_signal).transpose()?;
     let totals = tokio::select! {
-        totals = export_to(&location, &mut output) => totals,
+        totals = export_to(location, &mut output) => totals,
         Some(()) = OptionFuture::from(stop) => Err(anyhow!("it was interrupted")),
     };
     let totals = totals.with_context(|| format!("cannot export {location}"))?;
@@ -87,8 +103,9 @@ async fn export_to(location: &Location, output: &mut Output) -> Result<Totals> {
 
 pub async fn import(args: ImportArgs) -> Result<()> {
     let location = args.store.location()?;
+    let file = if args.file.is_dir() { Backups(&args.file).newest()? } else { args.file };
     let importing = async {
-        let mut input = files::open(&args.file).await?;
+        let mut input = files::open(&file).await?;
         let metadata = input.metadata().await?;
         let size = metadata.is_file().then_some(metadata.len());
         // A file is checked first, so that a bad one leaves the store untouched. A pipe can be read
@@ -100,9 +117,8 @@ pub async fn import(args: ImportArgs) -> Result<()> {
         transfer::import(&*location.open().await?, input, &bar("Importing", size)).await
     };
     let totals = importing.await;
-    let totals =
-        totals.with_context(|| format!("cannot import {:?} into {location}", args.file))?;
-    eprintln!("Imported {} into {location}", describe(totals));
+    let totals = totals.with_context(|| format!("cannot import {file:?} into {location}"))?;
+    eprintln!("Imported {} from {file:?} into {location}", describe(totals));
     Ok(())
 }
 
