@@ -14,7 +14,7 @@ use opentelemetry_sdk::{
     trace::SdkTracerProvider,
 };
 use tokio::{net::TcpListener, sync::watch};
-use tracing::{Metadata, Subscriber, level_filters::LevelFilter};
+use tracing::{Metadata, Subscriber, level_filters::LevelFilter, subscriber::with_default};
 use tracing_subscriber::{Layer, filter::filter_fn, layer::SubscriberExt, util::SubscriberInitExt};
 
 pub use propagation::continue_trace;
@@ -43,7 +43,14 @@ pub struct Telemetry {
 /// Call it once, inside the runtime, before any instrument is made. Without a trace exporter every
 /// span is disabled at its call site.
 pub fn init(service_name: &'static str) -> anyhow::Result<Telemetry> {
-    let resource = resource(service_name);
+    let (resource, level) = (resource(service_name), logs::level()?);
+    // The lasting subscriber needs the exporters, so their warnings go to a passing one.
+    let (metric_exporter, span_exporter) = with_default(subscriber(level, None), || {
+        anyhow::Ok((
+            otlp::metric_exporter()?,
+            otlp::span_exporter()?.map(|it| (it, otlp::sampler())),
+        ))
+    })?;
 
     let registry = prometheus::Registry::new();
     let prometheus = opentelemetry_prometheus::exporter()
@@ -54,16 +61,17 @@ pub fn init(service_name: &'static str) -> anyhow::Result<Telemetry> {
         .with_resource(resource.clone())
         .with_reader(prometheus)
         .with_view(room_for_namespaces);
-    if let Some(exporter) = otlp::metric_exporter()? {
+    if let Some(exporter) = metric_exporter {
         meters = meters.with_periodic_exporter(exporter);
     }
     let meters = meters.build();
     global::set_meter_provider(meters.clone());
 
-    let tracers = otlp::span_exporter()?.map(|exporter| {
-        SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build()
+    let tracers = span_exporter.map(|(exporter, sampler)| {
+        let tracers = SdkTracerProvider::builder().with_resource(resource).with_sampler(sampler);
+        tracers.with_batch_exporter(exporter).build()
     });
-    subscriber(logs::level()?, tracers.as_ref()).try_init()?;
+    subscriber(level, tracers.as_ref()).try_init()?;
 
     Ok(Telemetry { registry, meters, tracers })
 }
@@ -127,7 +135,7 @@ fn is_own_span(metadata: &Metadata) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use tracing::{info_span, subscriber::with_default};
+    use tracing::info_span;
 
     use super::*;
 

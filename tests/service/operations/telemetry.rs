@@ -103,6 +103,37 @@ async fn the_standard_variables_name_the_service_and_turn_a_signal_off() {
 }
 
 #[tokio::test]
+async fn the_standard_variables_are_read_in_any_case_and_unknown_values_are_ignored() {
+    // The variables, whether a span is exported, and what is warned of.
+    let cases = [
+        ("TRACES_EXPORTER=OTLP EXPORTER_OTLP_PROTOCOL=GRPC", true, None),
+        ("TRACES_EXPORTER=None", false, None),
+        ("TRACES_SAMPLER=ALWAYS_OFF", false, None),
+        ("TRACES_SAMPLER=TraceIdRatio TRACES_SAMPLER_ARG=0", false, None),
+        ("TRACES_EXPORTER=console SDK_DISABLED=TRUE", false, None),
+        ("TRACES_EXPORTER=console", true, Some("OTEL_TRACES_EXPORTER")),
+        ("METRICS_EXPORTER=console,otlp", true, Some("OTEL_METRICS_EXPORTER")),
+        ("TRACES_SAMPLER=xray", true, Some("OTEL_TRACES_SAMPLER")),
+        ("EXPORTER_OTLP_TRACES_PROTOCOL=pigeon", true, Some("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")),
+    ];
+    for (variables, is_exported, warned_of) in cases {
+        let collector = Collector::start("grpc").await;
+        let mut cluster = serve(POLICY, |launch| {
+            let pairs = variables.split(' ').map(|pair| pair.split_once('=').unwrap());
+            pairs.fold(collector.receive_from(launch), |launch, (name, value)| {
+                launch.env(&format!("OTEL_{name}"), value)
+            })
+        })
+        .await;
+        reserve_in_trace(&cluster, 1, "01").await;
+        stop(&mut cluster).await;
+        assert_eq!(!collector.spans().is_empty(), is_exported, "{variables}");
+        let log = cluster.process.stderr();
+        assert!(warned_of.map_or(!log.contains("OTEL_"), |name| log.contains(name)), "{log}");
+    }
+}
+
+#[tokio::test]
 async fn a_collector_that_never_answers_holds_up_no_call_and_no_exit() {
     for protocol in ["grpc", "http/protobuf"] {
         let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
