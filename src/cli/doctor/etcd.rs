@@ -1,13 +1,14 @@
 //! Judges the facts about an etcd cluster.
 
 use super::{Finding, WARN_AT, size};
-use crate::store::{EndpointReport, Inspection, MemberStatus};
+use crate::store::{EndpointReport, Etcd, Inspection, MemberStatus};
 
 /// The largest quota that etcd's documentation advises.
 const LARGEST_QUOTA: u64 = 8 << 30;
 
 pub fn findings(etcd: &Inspection, given_quota: Option<u64>, full_at: f64) -> Vec<Finding> {
-    let statuses: Vec<_> = etcd.endpoints.iter().flat_map(|report| &report.status).collect();
+    let statuses: Vec<_> =
+        etcd.endpoints.iter().flat_map(|report| &report.status).flatten().collect();
     let mut findings: Vec<_> = etcd.endpoints.iter().map(endpoint).collect();
     findings.extend(version(&statuses));
     findings.push(members(etcd, &statuses));
@@ -20,9 +21,10 @@ pub fn findings(etcd: &Inspection, given_quota: Option<u64>, full_at: f64) -> Ve
 fn endpoint(EndpointReport { url, status }: &EndpointReport) -> Finding {
     let finding = |state: &str| Finding::ok("endpoint", format!("{url}: {state}"));
     match status {
-        Ok(status) if status.leader == Some(status.member_id) => finding("the leader"),
-        Ok(status) if status.leader.is_some() => finding("a follower"),
-        Ok(_) => finding("knows no leader").fails("Check its network to the other members"),
+        Ok(Some(status)) if status.leader == Some(status.member_id) => finding("the leader"),
+        Ok(Some(status)) if status.leader.is_some() => finding("a follower"),
+        Ok(None) => finding("hides its status from this user").warns(Etcd::STATUS_IS_HIDDEN),
+        Ok(Some(_)) => finding("knows no leader").fails("Check its network to the other members"),
         Err(cause) => finding(cause).fails("Bring this member back, or take it out of --etcd"),
     }
 }
@@ -133,14 +135,14 @@ mod tests {
     fn healthy() -> Inspection {
         let endpoint = |member_id| EndpointReport {
             url: format!("http://etcd-{member_id}:2379"),
-            status: Ok(MemberStatus {
+            status: Ok(Some(MemberStatus {
                 cluster_id: 7,
                 member_id,
                 version: "3.10.1".into(),
                 leader: Some(1),
                 size: 200,
                 size_in_use: 100,
-            }),
+            })),
         };
         Inspection {
             endpoints: [1, 2, 3].map(endpoint).into(),
@@ -162,7 +164,7 @@ mod tests {
     }
 
     fn third(etcd: &mut Inspection) -> &mut MemberStatus {
-        etcd.endpoints[2].status.as_mut().unwrap()
+        etcd.endpoints[2].status.as_mut().unwrap().as_mut().unwrap()
     }
 
     #[test]
@@ -170,6 +172,7 @@ mod tests {
         use Level::{Fail, Warn};
         assert_eq!(troubles(|_| {}), []);
         assert_eq!(troubles(|e| e.endpoints[0].status = Err("down".into())), [("endpoint", Fail)]);
+        assert_eq!(troubles(|e| e.endpoints[0].status = Ok(None)), [("endpoint", Warn)]);
         assert_eq!(troubles(|e| third(e).leader = None), [("endpoint", Fail)]);
         assert_eq!(troubles(|e| third(e).version = "3.3.27".into()), [("version", Fail)]);
         assert_eq!(troubles(|e| third(e).version = "3.5.16".into()), [("version", Warn)]);

@@ -34,8 +34,8 @@ pub struct Inspection {
 #[derive(Clone, Debug)]
 pub struct EndpointReport {
     pub url: String,
-    /// The member's status, or the reason why it gave none.
-    pub status: Result<MemberStatus, String>,
+    /// The member's status, which is `None` if only root may see it, or why the member gave none.
+    pub status: Result<Option<MemberStatus>, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -83,16 +83,16 @@ impl Etcd {
             let status =
                 self.cluster.in_time(session.client.maintenance_client().status()).await?.0;
             let header = status.header.unwrap_or_default();
-            Ok(MemberStatus {
+            Ok(Some(MemberStatus {
                 cluster_id: header.cluster_id,
                 member_id: header.member_id,
                 version: status.version,
                 leader: (status.leader != 0).then_some(status.leader),
                 size: status.db_size.try_into().unwrap_or(0),
                 size_in_use: status.db_size_in_use.try_into().unwrap_or(0),
-            })
+            }))
         };
-        let status = status.await.map_err(|failure: RequestError| failure.reason);
+        let status = or_default_if_denied(status.await).map_err(|failure| failure.reason);
         EndpointReport { url: url.into(), status }
     }
 

@@ -44,6 +44,10 @@ pub struct Etcd {
 }
 
 impl Etcd {
+    pub const STATUS_IS_HIDDEN: &str = "etcd 3.4.42 to 3.4.45, 3.5.28 to 3.5.31 and 3.6.0 to \
+        3.6.11 tell only root their size, so new keys are not refused before etcd is full: \
+        upgrade etcd";
+
     /// Checks the settings. Nothing connects until the first call.
     pub fn new(settings: EtcdSettings) -> anyhow::Result<Self> {
         settings.check()?;
@@ -107,8 +111,8 @@ impl Etcd {
         self.cluster.call(Effect::Reads, request).await
     }
 
-    /// Asking takes a Raft entry, unlike [`Self::status`]. etcd 3.6.9 lets only root ask, and for
-    /// any other user the answer is then empty.
+    /// Asking takes a Raft entry, unlike [`Self::status`]. etcd 3.4.42, 3.5.28 and 3.6.9 let only
+    /// root ask, and for any other user the answer is then empty.
     async fn alarms(&self) -> Result<Vec<AlarmType>, RequestError> {
         let request = |session: &Session| {
             let mut maintenance = session.client.maintenance_client();
@@ -184,12 +188,7 @@ impl Store for Etcd {
                 exhausted: status.errors.iter().any(|error| error.contains("NOSPACE")),
             }),
             Err(RequestError { kind: Kind::PermissionDenied, .. }) => {
-                self.size_is_hidden.call_once(|| {
-                    tracing::warn!(
-                        "etcd 3.6.0 to 3.6.11 tells only root its size, so new keys are not \
-                         refused before it is full: upgrade etcd"
-                    );
-                });
+                self.size_is_hidden.call_once(|| tracing::warn!("{}", Self::STATUS_IS_HIDDEN));
                 let exhausted = self.alarms().await?.contains(&AlarmType::Nospace);
                 Ok(Fullness { used: 0, quota: None, exhausted })
             }

@@ -122,7 +122,7 @@ async fn inspection_describes_the_cluster_and_changes_nothing() {
 
     let found = connected.inspect().await.unwrap();
     let [up, down] = &found.endpoints[..] else { panic!("{found:?}") };
-    let status = up.status.as_ref().unwrap();
+    let status = up.status.clone().unwrap().unwrap();
     assert_eq!(status.leader, Some(status.member_id));
     assert!(status.version.starts_with("3.") && status.size >= status.size_in_use);
     assert!(down.status.as_ref().unwrap_err().contains("refused"), "{down:?}");
