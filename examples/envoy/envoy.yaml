@@ -1,5 +1,5 @@
 # Envoy on port 10000, in front of an API on port 8000, with Semel on port 50051 as its rate-limit
-# service. docs/guides/envoy.md explains this file.
+# service. It needs Envoy 1.40 or later. docs/guides/envoy.md explains this file.
 
 static_resources:
   listeners:
@@ -83,6 +83,9 @@ static_resources:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           explicit_http_config: { http2_protocol_options: {} }
+      # By default, each call past 1,024 unanswered ones fails at once.
+      circuit_breakers:
+        thresholds: [{ max_requests: 10000, max_pending_requests: 10000 }]
       # Takes a replica out of use while it is shutting down or cannot reach its store.
       health_checks:
         - grpc_health_check: { service_name: envoy.service.ratelimit.v3.RateLimitService }
