@@ -1,6 +1,6 @@
 //! The gateway between real clients, a real ledger and an API.
 
-mod api;
+pub mod api;
 mod bodies;
 mod budget;
 mod costs;

@@ -9,7 +9,7 @@ mod waiting;
 
 pub use calls::{patiently, reason};
 pub use cluster::{Cluster, Store};
-pub use process::{Launch, Process};
+pub use process::{Launch, Process, tested_program};
 pub use replica::Replica;
 pub use requests::{BuildReserve, admit, claim, noise, pairs, request, response, seconds};
 pub use test_servers::etcd::{Etcd, free_port};

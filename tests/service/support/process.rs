@@ -13,6 +13,10 @@ use tempfile::NamedTempFile;
 
 use super::eventually;
 
+pub fn tested_program() -> OsString {
+    env::var_os("SEMEL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_semel").into())
+}
+
 /// A command line of `semel`, which can be started any number of times.
 #[derive(Clone, Debug)]
 pub struct Launch {
@@ -24,8 +28,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(subcommand: &str) -> Self {
-        let program =
-            env::var_os("SEMEL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_semel").into());
+        let program = tested_program();
         Self { program, args: vec![subcommand.into()], env: Vec::new(), shell_script: None }
     }
 

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use rustix::process::Signal;
 use semel::proto::{admin_client::AdminClient, ledger_client::LedgerClient};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -54,6 +55,14 @@ impl Replica {
         self.process = self.launch.spawn();
         self.channel = connect(self.address);
         self.ready().await;
+    }
+
+    /// Stops the process as an operator would, and starts a changed command on the same ports.
+    pub async fn replace(&mut self, change: impl FnOnce(Launch) -> Launch) {
+        self.process.signal(Signal::TERM);
+        assert!(self.process.exit().await.success());
+        self.launch = change(self.launch.clone());
+        self.restart().await;
     }
 
     pub fn channel(&self) -> Channel {

@@ -2,6 +2,9 @@
 //!
 //! `SEMEL_TEST_RELEASE` names the release's binary.
 
+mod rolling;
+mod way_back;
+
 use std::sync::Arc;
 
 use rustix::process::Signal;
@@ -19,14 +22,19 @@ use crate::{
     ledger::vocabulary::*,
     operations::fixtures::{Run, operator},
     stream::client::{pay, starts_streaming},
+    support::tested_program,
 };
 
 fn release(launch: Launch) -> Launch {
     launch.program(std::env::var_os("SEMEL_TEST_RELEASE").expect("SEMEL_TEST_RELEASE is set"))
 }
 
+fn this_build(launch: Launch) -> Launch {
+    launch.program(tested_program())
+}
+
 type Version = fn(Launch) -> Launch;
-const WRITER_AND_READER: [(Version, Version); 2] = [(release, |it| it), (|it| it, release)];
+const WRITER_AND_READER: [(Version, Version); 2] = [(release, this_build), (this_build, release)];
 
 #[tokio::test]
 #[ignore = "needs the release: make test-upgrade"]

@@ -1,6 +1,8 @@
 //! Opens the stores that each version wrote. See `tests/fixtures/README.md`.
 
+mod backups;
 pub mod contents;
+pub mod metered;
 mod moves;
 
 use std::{
@@ -11,8 +13,8 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use etcd_client::{GetOptions, LeaseGrantOptions, PutOptions};
+use serde::{Deserialize, Serialize};
 
-use self::contents::{POLICY, Tokens};
 use super::operator;
 use crate::ledger::vocabulary::*;
 use crate::support::{Postgres, Schema};
@@ -23,24 +25,60 @@ pub const WRITTEN: &str = "@2026-01-01 12:00:00";
 pub const OPENED: &str = "@2026-01-01 12:10:00";
 const ENCRYPTION_KEY: [u8; 32] = [7; 32];
 
+const EXPORT: &str = "embedded.export";
+
+/// What one scope's callers were given.
+#[derive(Serialize, Deserialize)]
+struct Tokens {
+    #[serde(flatten)]
+    contents: contents::Tokens,
+    /// Fixtures from before version 0.2.0 have none.
+    metered: Option<metered::Tokens>,
+}
+
 on_every_store!(what_each_version_wrote_still_reads);
 
 async fn what_each_version_wrote_still_reads(store: Store) {
-    let folders = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
-    let versions: Vec<_> = folders.filter(|folder| files(folder, store).0.exists()).collect();
-    assert!(!versions.is_empty());
-    for version in versions {
+    for version in versions_with(|version| files(version, store).0) {
         println!("opening {}", version.display());
         let mut semel = empty(store);
         let (data, tokens) = files(&version, store);
         load(&semel, store, &fs::read(data).unwrap()).await;
-        semel.add(encrypting(&semel).clock(OPENED)).await;
-        let tokens: BTreeMap<String, Tokens> =
-            serde_json::from_slice(&fs::read(tokens).unwrap()).unwrap();
-        for scope in ["plain", "sealed"] {
-            contents::check(&semel, scope, &tokens[scope]).await;
+        serve_and_check(&mut semel, &tokens).await;
+    }
+}
+
+#[tokio::test]
+async fn what_each_version_exported_still_imports() {
+    for version in versions_with(|version| version.join(EXPORT)) {
+        let mut semel = empty(Store::Embedded);
+        moves::import(&semel, &version.join(EXPORT)).await.text();
+        serve_and_check(&mut semel, &files(&version, Store::Embedded).1).await;
+    }
+}
+
+fn versions_with(file: impl Fn(&Path) -> PathBuf) -> Vec<PathBuf> {
+    let folders = fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
+    let versions: Vec<_> = folders.filter(|folder| file(folder).exists()).collect();
+    assert!(!versions.is_empty());
+    versions
+}
+
+async fn serve_and_check(semel: &mut Cluster, tokens_file: &Path) {
+    semel.add(encrypting(semel).clock(OPENED)).await;
+    let tokens: BTreeMap<String, Tokens> =
+        serde_json::from_slice(&fs::read(tokens_file).unwrap()).unwrap();
+    for scope in ["plain", "sealed"] {
+        contents::check(semel, scope, &tokens[scope].contents).await;
+        if let Some(tokens) = &tokens[scope].metered {
+            metered::check(semel, scope, tokens).await;
         }
     }
+}
+
+async fn write(semel: &Replica, scope: &str) -> Tokens {
+    let contents = contents::write(semel, scope).await;
+    Tokens { contents, metered: Some(metered::write(semel, scope).await) }
 }
 
 #[tokio::test]
@@ -52,14 +90,16 @@ async fn write_this_versions_fixtures() {
     for store in [Store::Etcd, Store::Postgres, Store::Embedded] {
         let mut semel = empty(store);
         semel.add(semel.serve().clock(WRITTEN)).await;
-        let plain = contents::write(&semel, "plain").await;
+        let plain = write(&semel, "plain").await;
         if store == Store::Embedded {
             settle_the_journal(&semel).await;
         }
         semel.replicas.clear();
         semel.add(encrypting(&semel).clock(WRITTEN)).await;
-        let tokens =
-            BTreeMap::from([("plain", plain), ("sealed", contents::write(&semel, "sealed").await)]);
+        let tokens = BTreeMap::from([("plain", plain), ("sealed", write(&semel, "sealed").await)]);
+        if store == Store::Embedded {
+            moves::export(&semel, &version.join(EXPORT)).await;
+        }
         // By SIGKILL, so that opening the embedded store includes its recovery.
         semel.replicas.clear();
 
@@ -70,11 +110,12 @@ async fn write_this_versions_fixtures() {
 }
 
 fn empty(store: Store) -> Cluster {
+    let policy = [contents::POLICY, metered::POLICY].concat();
     if store != Store::Postgres {
-        return Cluster::on(store, POLICY);
+        return Cluster::on(store, &policy);
     }
     // A dump names its schema, so each needs a server of its own.
-    Cluster::in_schema(Schema { name: "semel".into(), ..Schema::on(&Postgres::start()) }, POLICY)
+    Cluster::in_schema(Schema { name: "semel".into(), ..Schema::on(&Postgres::start()) }, &policy)
 }
 
 fn encrypting(cluster: &Cluster) -> Launch {

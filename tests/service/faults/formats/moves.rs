@@ -1,14 +1,13 @@
 //! `semel export` and `semel import`, between real stores.
 
 use std::{
-    collections::BTreeMap,
     fs,
     os::unix::fs::PermissionsExt,
     path::Path,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use super::{FIXTURES, OPENED, WRITTEN, contents, empty, encrypting, files, load};
+use super::{FIXTURES, OPENED, WRITTEN, contents, empty, encrypting, files, load, serve_and_check};
 use crate::{
     ledger::vocabulary::*,
     operations::fixtures::{Files, Run, contains, on_any_port},
@@ -33,11 +32,11 @@ fn another(store: Store) -> Store {
     }
 }
 
-async fn export(from: &Cluster, file: &Path) {
+pub async fn export(from: &Cluster, file: &Path) {
     Run::of(from.store_flags(Launch::new("export")).arg(file)).await.text();
 }
 
-async fn import(to: &Cluster, file: &Path) -> Run {
+pub async fn import(to: &Cluster, file: &Path) -> Run {
     Run::of(to.store_flags(Launch::new("import")).arg(file)).await
 }
 
@@ -102,11 +101,7 @@ async fn moves_through_a_pipe(store: Store) {
     let (exported, imported) = tokio::join!(piped(&old, "export", ">"), piped(&new, "import", "<"));
     assert_eq!((exported.text(), imported.text()), (String::new(), String::new()));
 
-    new.add(encrypting(&new).clock(OPENED)).await;
-    let tokens: BTreeMap<String, _> = serde_json::from_slice(&fs::read(tokens).unwrap()).unwrap();
-    for scope in ["plain", "sealed"] {
-        contents::check(&new, scope, &tokens[scope]).await;
-    }
+    serve_and_check(&mut new, &tokens).await;
 }
 
 /// Each Reserve writes a record, a claim and a counter, which lie far apart in an export.
