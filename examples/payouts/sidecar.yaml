@@ -1,4 +1,5 @@
 # An API with the gateway beside it. Set the two images, the ledger's URL and the token's Secret.
+# It needs Kubernetes 1.30 or later for `preStop.sleep`. docs/guides/gateway.md says what to do before.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
