@@ -207,11 +207,11 @@ test-java: $(BINARY) java-programs
 	scripts/java org.junit.platform.console.ConsoleLauncher execute --disable-banner --fail-if-no-tests \
 		--scan-classpath tests/java/programs/target/test-classes
 
-.PHONY: test-chart test-helm package test-package
+.PHONY: test-chart test-helm test-helm-upgrade package test-package
 
 test-chart: $(BINARY) python-client
 	@scripts/need helm promtool etcd
-	scripts/pytest tests/helm/test_chart.py tests/helm/test_metrics.py
+	scripts/pytest $(addprefix tests/helm/,test_chart.py test_backup.py test_rollouts.py test_metrics.py)
 
 HELM_TESTS ?= tests/helm/test_default.py tests/helm/test_secured.py tests/helm/test_postgres.py
 
@@ -219,6 +219,17 @@ HELM_TESTS ?= tests/helm/test_default.py tests/helm/test_secured.py tests/helm/t
 test-helm: python-client
 	@scripts/need helm kubectl grpcurl openssl
 	scripts/pytest -xvvs --tb=short --durations=8 $(HELM_TESTS)
+
+# RELEASE names the last release's program, whose image the cluster needs too. .ci/helm loads both.
+test-helm-upgrade: export RELEASE_PROGRAM = $(or $(RELEASE),$(error Set RELEASE to the release's program))
+test-helm-upgrade: export RELEASE_SOURCE = $(CURDIR)/.tools/release
+test-helm-upgrade: python-client
+	@scripts/need helm kubectl
+	rm -rf $(RELEASE_SOURCE) && mkdir -p $(RELEASE_SOURCE)
+	git archive aa3f923 | tar -xC $(RELEASE_SOURCE)
+	scripts/python -m pip install --quiet --no-deps --no-build-isolation \
+		--target $(RELEASE_SOURCE)/site $(RELEASE_SOURCE)/clients/python
+	scripts/pytest -xvvs --tb=short -o pythonpath=$(RELEASE_SOURCE)/site tests/helm/test_upgrade.py
 
 package: $(if $(SEMEL_BINARY),,release)
 	@scripts/need helm

@@ -29,6 +29,7 @@ autoscaling:
 
 maxConnectionAge: 5m # clients reconnect this often, so that new replicas get load
 drainSeconds: 5 # a stopping replica serves on for this long, while the Services drop it
+rolloutSeconds: 60 # a rollout takes at least this long, while clients look up the new replicas
 env: [] # more variables, such as SEMEL_LOG and OTEL_EXPORTER_OTLP_ENDPOINT
 
 resources:
@@ -59,7 +60,9 @@ etcd:
   snapshotCount: 5000 # Raft entries in memory, each of which may be a large batch
   defragSchedule: "17 3 * * 0" # in UTC; "" for never
   initialClusterState: new # "existing" lets a member that lost its volume join again
-  networkPolicy: true # only the replicas and the defragmentation may connect
+  minReadySeconds: 10 # a member is ready, and a rollout goes on, once it has served this long
+  riskQuorum: false # true lets an upgrade restart members although the quorum has none to spare
+  networkPolicy: true # only the replicas and the chart's jobs may connect
   resources:
     requests: { cpu: 250m, memory: 1Gi }
   spread: preferred # over nodes; "required" needs a node for each member
@@ -82,6 +85,18 @@ externalPostgres:
   quota: "" # such as 200Gi; without one, only a full disk stops new keys
   caSecret: "" # ca.crt
   certSecret: "" # tls.crt, tls.key
+
+backup:
+  enabled: false
+  schedule: "47 * * * *" # in UTC
+  keep: 24
+  timeout: 45m # a backup that takes longer is stopped
+  maxAge: 3h # the alert fires when the newest backup is older
+  volume: # outlives the release
+    size: 100Gi # for one more export than `keep`
+    storageClass: "" # default: the cluster's
+  existingClaim: "" # in place of that volume
+  restore: "" # "newest" or a file's name; stops the replicas, so follow the runbook
 
 monitoring:
   serviceMonitor: false # this and `alerts` need the Prometheus Operator

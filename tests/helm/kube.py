@@ -9,7 +9,9 @@ import subprocess
 import urllib.request
 from contextlib import contextmanager
 
-from tools import CHART, Failed, eventually, run
+from tools import CHART, ROOT, Failed, eventually, run
+
+QUICK = ROOT / "tests/helm/quick.yaml"
 
 
 class Namespace:
@@ -54,11 +56,11 @@ class Release:
     def __init__(self, namespace, name, values):
         self.namespace, self.name, self.values = namespace, name, values
 
-    def apply(self, **changes):
+    def apply(self, *flags, **changes):
         """Installs or upgrades, without waiting. The changes are kept if that succeeds."""
         values = self.values | changes
-        files = ["-f", os.environ.get("HELM_VALUES") or os.devnull, "-f", "-"]
-        self.namespace.helm("upgrade", "-i", self.name, CHART, *files, input=json.dumps(values))
+        flags += ("-f", QUICK, "-f", os.environ.get("HELM_VALUES") or os.devnull, "-f", "-")
+        self.namespace.helm("upgrade", "-i", self.name, CHART, *flags, input=json.dumps(values))
         self.values = values
 
     def pods(self, component):
@@ -105,14 +107,25 @@ class Release:
             script = "\n".join(commands).replace("localhost:50051", address)
             return json.loads(run("bash", "-euc", script, cwd=folder))
 
-    def defragment(self):
-        """Runs the CronJob now, and returns the output of each member's turn."""
-        job = f"{self.name}-defrag"
-        self.namespace.kubectl("create", "job", job, f"--from=cronjob/{self.name}-etcd-defrag")
+    def run_now(self, cron_job):
+        """Runs a CronJob to its end, and returns the pod that succeeded."""
+        job = f"{cron_job}-{secrets.token_hex(3)}"
+        self.namespace.kubectl("create", "job", job, f"--from=cronjob/{self.name}-{cron_job}")
         self.namespace.kubectl("wait", f"job/{job}", "--for=condition=Complete", "--timeout=5m")
-        pods = self.pods("etcd-defrag")
-        [pod] = [name for name in pods if pods[name]["status"]["phase"] == "Succeeded"]
+        found = self.namespace.get("pod", f"-ljob-name={job}")["items"]
+        [pod] = [it["metadata"]["name"] for it in found if it["status"]["phase"] == "Succeeded"]
+        return pod
+
+    def defragment(self):
+        """Returns the output of each member's turn."""
+        pod = self.run_now("etcd-defrag")
         return [self.namespace.kubectl("logs", pod, "-c", f"defrag-{n}") for n in range(3)]
+
+    def back_up(self):
+        """Returns the number of records, and the file's name."""
+        log = self.namespace.kubectl("logs", self.run_now("backup"))
+        records, file = re.search(r"(?s)Exported ([\d,]+) rec.*/backups/(\S+export)", log).groups()
+        return int(records.replace(",", "")), file
 
 
 def is_ready(pod):

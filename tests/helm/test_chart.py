@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+import shutil
 import tomllib
 
 import pytest
@@ -12,6 +13,7 @@ from tools import CHART, MONITORING, POSTGRES, ROOT, Failed, queries, render, ru
 
 EXTERNAL = "etcd.enabled=false,externalEtcd.endpoints={http://etcd:2379}"
 ON_POSTGRES = "etcd.enabled=false,externalPostgres.urlSecret=database"
+RESTORING = {"backup": {"enabled": True, "restore": "newest"}}
 
 
 @pytest.mark.parametrize(
@@ -21,6 +23,7 @@ ON_POSTGRES = "etcd.enabled=false,externalPostgres.urlSecret=database"
         EXTERNAL + ",auth.enabled=false",
         ON_POSTGRES + ",externalPostgres.caSecret=a,externalPostgres.quota=200Gi",
         "externalPostgres=null",
+        "backup.enabled=true,backup.restore=newest,backup.volume.storageClass=a",
         "autoscaling.enabled=true,tls.secret=a,etcd.tlsSecret=b,etcd.members=5",
         "monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true",
     ],
@@ -42,6 +45,9 @@ def test_it_lints(values):
         ("etcd.enabled=false,externalEtcd.endpoints={etcd:2379}", "endpoints"),
         (ON_POSTGRES + ",externalPostgres.url=postgres://db", "url"),
         (ON_POSTGRES + ",externalPostgres.schema=a.b", "schema"),
+        ("backup.keep=0", "keep"),
+        ("backup.maxAge=1d", "maxAge"),
+        ("backup.restore=../a.export", "restore"),
     ],
 )
 def test_the_schema_names_a_mistake(values, cause):
@@ -71,6 +77,8 @@ def test_the_schema_names_a_mistake(values, cause):
         ("externalPostgres.urlSecret=a", "externalPostgres needs etcd.enabled=false"),
         ("externalPostgres.quota=1Gi", "needs externalPostgres.urlSecret"),
         (EXTERNAL + ",externalPostgres.urlSecret=a", "a release has one store"),
+        ("backup.restore=newest", "needs backup.enabled"),
+        ("backup.existingClaim=a,backup.volume.storageClass=b", "replaces backup.volume"),
     ],
 )
 def test_a_conflict_fails_to_render(values, cause):
@@ -137,15 +145,27 @@ def test_the_autoscaler_alone_sets_the_replicas():
 
 
 def test_the_longest_release_name_fits():
-    assert max(len(name.split("/")[1]) for name in render({}, "x" * 53) if "CronJob" in name) == 52
+    objects = [name.split("/") for name in render(RESTORING, "x" * 53)]
+    assert max(len(name) for kind, name in objects if kind == "CronJob") == 52
+    assert max(len(name) for _, name in objects) == 63
+
+
+@pytest.mark.parametrize("values", [{}, POSTGRES, MONITORING | RESTORING])
+def test_the_values_of_the_last_release_render_as_the_defaults_do(values, tmp_path):
+    """`helm upgrade --reuse-values` puts the old chart's values in place of the new one's."""
+    chart = shutil.copytree(CHART, tmp_path / "semel")
+    shutil.copy(ROOT / "tests/helm/values-0.1.0.yaml", chart / "values.yaml")
+    values = values | {"auth": {"existingSecret": "clients"}}
+    assert render(values, chart=chart) == render(values)
 
 
 def test_the_network_policy_admits_only_the_pods_that_use_etcd():
-    objects = render({})
+    objects = render(RESTORING)
+    jobs = {it: objects[f"CronJob/semel-{it}"] for it in ("etcd-defrag", "backup", "restore")}
     pods = {
+        **{name: job["spec"]["jobTemplate"]["spec"]["template"] for name, job in jobs.items()},
         "replica": objects["Deployment/semel"]["spec"]["template"],
         "member": objects["StatefulSet/semel-etcd"]["spec"]["template"],
-        "defrag": objects["CronJob/semel-etcd-defrag"]["spec"]["jobTemplate"]["spec"]["template"],
         "test": objects["Pod/semel-test"],
         "stranger": render({}, "other")["Deployment/other-semel"]["spec"]["template"],
     }
@@ -163,7 +183,7 @@ def test_the_network_policy_admits_only_the_pods_that_use_etcd():
     assert {
         it["port"]: selected(*rule["from"]) for rule in policy["ingress"] for it in rule["ports"]
     } == {
-        2379: {"replica", "member", "defrag"},
+        2379: {"replica", "member", *jobs},
         2380: {"member"},
     }
 
@@ -240,13 +260,50 @@ def test_each_trouble_fires_its_alert_alone(changed, values, firing, tmp_path):
         }
         for name, healthy in HEALTHY.items()
     ]
+    assert_firing(firing, series, POSTGRES if "postgres" in changed else {}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("created", "succeeded", "fires"),
+    [
+        (-7000, 0, False),
+        (-7000, -3600, True),
+        (0, None, False),
+        (-7000, None, True),
+        (None, None, True),
+    ],
+)
+def test_a_backup_that_is_old_or_unknown_fires_its_alert(created, succeeded, fires, tmp_path):
+    """The times are seconds after the second hour, and the alerts are read half an hour later."""
+    series = [
+        {"series": name.replace("{", '{namespace="pay", '), "values": values.replace("x30", "x150")}
+        for name, values in HEALTHY.items()
+    ]
+    times = [
+        ("created", "semel-backup", created),
+        ("status_last_successful_time", "semel-backup", succeeded),
+        ("status_last_successful_time", "semel-etcd-defrag", 0),
+    ]
+    series += [
+        {
+            "series": f'kube_cronjob_{metric}{{namespace="pay", cronjob="{cron_job}"}}',
+            "values": f"{7200 + time}x150",
+        }
+        for metric, cron_job, time in times
+        if time is not None
+    ]
+    values = {"backup": {"enabled": True, "maxAge": "1h"}}
+    assert_firing({"SemelBackupTooOld": 1} if fires else {}, series, values, tmp_path, at="150m")
+
+
+def assert_firing(firing, series, values, tmp_path, at="30m"):
     check = {
         "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-        "eval_time": "30m",
+        "eval_time": at,
         "exp_samples": [{"labels": f'{{alertname="{it}"}}', "value": firing[it]} for it in firing],
     }
     test = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
-    objects = render(MONITORING | (POSTGRES if "postgres" in changed else {}))
+    objects = render(MONITORING | values)
     (tmp_path / "rules.yaml").write_text(json.dumps(objects["PrometheusRule/semel"]["spec"]))
     (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": [test]}))
     assert "SUCCESS" in run("promtool", "test", "rules", tmp_path / "test.yaml")

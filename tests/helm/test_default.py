@@ -1,4 +1,4 @@
-"""The life of one release with the chart's defaults, under load. The tests run in order."""
+"""The life of one release with the chart's etcd and backups, under load. The tests run in order."""
 
 import json
 import re
@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
+import runbook
 from kube import Release
 from load import Ledger, Load, api
-from tools import ROOT, Failed, eventually, render
+from tools import CHART, ROOT, Failed, eventually, render
 
 # With `resume`, a hold that is lost shows as a second grant.
 POLICY = """
@@ -26,8 +27,9 @@ window = "1h"
 
 @pytest.fixture(scope="module")
 def release(namespace):
-    release = Release(namespace, "semel", {"policy": POLICY.format(max=2)})
-    release.apply()
+    values = {"policy": POLICY.format(max=2), "backup": {"enabled": True, "keep": 2}}
+    release = Release(namespace, "semel", values)
+    release.apply("--wait")
     release.settle()
     return release
 
@@ -195,7 +197,7 @@ def test_etcd_is_defragmented_member_by_member(release, load):
 def test_a_member_that_lost_its_volume_is_replaced_as_the_docs_say(namespace, release, load):
     release.apply(etcd={"initialClusterState": "existing"})
     members = [line.split(", ") for line in release.etcdctl("member", "list").splitlines()]
-    [(member, _, name, peer_url, *_)] = [it for it in members if it[2] == "semel-etcd-2"]
+    [(member, _, name, peer_url, *_)] = [it for it in members if it[2] == "semel-etcd-1"]
 
     def changes(*arguments):
         """etcd refuses until its members have been connected for five seconds."""
@@ -206,11 +208,20 @@ def test_a_member_that_lost_its_volume_is_replaced_as_the_docs_say(namespace, re
 
     eventually("it is removed", lambda: changes("remove", member))
     # Until a removed leader has a successor, etcd drops a change and never answers.
-    release.etcdctl("endpoint", "health")
+    release.etcdctl("get", "health")
+
+    # Meanwhile, restarting another member would lose the quorum. Other upgrades may go ahead.
+    eventually("it is unready", lambda: name not in release.ready("etcd"))
+    upgrade = ["upgrade", "semel", CHART, "--reuse-values", "--dry-run=server"]
+    with pytest.raises(Failed, match=f"would lose the quorum while these are unready: {name}\\."):
+        namespace.helm(*upgrade, "--set=etcd.quota=5Gi")
+    namespace.helm(*upgrade, "--set=etcd.quota=5Gi,etcd.riskQuorum=true")
+    namespace.helm(*upgrade, "--set=replicas=4")
+
     eventually("it is added", lambda: changes("add", name, "--peer-urls", peer_url))
     namespace.kubectl("delete", f"pvc/data-{name}", f"pod/{name}")
     release.settle()
-    assert member not in release.etcdctl("member", "list", member=2)
+    assert member not in release.etcdctl("member", "list", member=1)
     load.goes_on()
 
 
@@ -238,10 +249,33 @@ def test_every_response_survives_deleting_every_pod(namespace, release, ledger, 
     assert load.faults() == []
 
 
-def test_the_load_would_notice_lost_data(release, load):
+def test_a_lost_store_is_restored_by_the_runbook(namespace, release, load):
+    records, backup = release.back_up()
+    assert records >= len(load.committed)
+    # The alert goes by this field.
+    eventually(
+        "the CronJob has succeeded",
+        lambda: "lastSuccessfulTime" in namespace.get("cronjob", "semel-backup")["status"],
+    )
+
     release.etcdctl("del", "--prefix", "/semel/")
     load.request("key-0")
     assert load.faults() == [
         "key-0 lost its response, and got OUTCOME_ACQUIRED",
         "key-0 was granted twice",
     ]
+    del load.wrong[0], load.grants["key-0"][1]
+    load.committed["key-0"] = load.grants["key-0"][0].encode()
+    # The newest backup is now of a ledger that has forgotten its keys.
+    assert release.back_up()[0] == 1
+
+    assert backup in runbook.follow(namespace, runbook.LIST)
+    volumes = {it["metadata"]["uid"] for it in namespace.get("pvc")["items"]}
+    for step in runbook.STOP, runbook.EMPTY_ETCD, runbook.IMPORT, runbook.START:
+        print(runbook.follow(namespace, step, backup), end="")
+    kept = [it for it in namespace.get("pvc")["items"] if it["metadata"]["uid"] in volumes]
+    assert [it["metadata"]["name"] for it in kept] == ["semel-backup"]
+
+    list(load.pool.map(load.request, list(load.committed)))
+    assert load.faults() == []
+    assert not namespace.get("cronjob", "semel-backup")["spec"]["suspend"]

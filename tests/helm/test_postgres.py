@@ -5,8 +5,9 @@ import secrets
 from contextlib import closing, suppress
 
 import pytest
+import runbook
 from kube import Release
-from load import Ledger, Load
+from load import Ledger, Load, api
 from tools import Failed, eventually
 
 IMAGE = os.environ.get("POSTGRES_IMAGE", "docker.io/library/postgres:18")
@@ -64,7 +65,7 @@ def release(namespace, certify):
 
     store = {"urlSecret": "database", "schema": "pay", "quota": "1Gi", "caSecret": "postgres-tls"}
     values = {"policy": POLICY, "etcd": {"enabled": False}, "externalPostgres": store}
-    release = Release(namespace, "semel", values)
+    release = Release(namespace, "semel", values | {"backup": {"enabled": True}})
     release.apply()
     release.settle()
     return release
@@ -99,3 +100,19 @@ def test_no_key_is_lost_or_granted_twice_when_postgres_crashes(namespace, releas
             load.stop()
         load.replay_all()
         assert load.faults() == []
+
+
+def test_the_newest_backup_is_restored_by_the_runbook(namespace, release):
+    release.back_up()
+    runbook.follow(namespace, runbook.STOP, "newest")
+    sql(namespace, "drop schema pay cascade; create schema pay authorization semel")
+    runbook.follow(namespace, runbook.IMPORT)
+    runbook.follow(namespace, runbook.START)
+    with closing(Ledger(release)) as ledger:
+        key = api.Key(namespace="load", scope="acme", value="key-0")
+        assert ledger.call("Reserve", api.ReserveRequest(key=key)).outcome == api.OUTCOME_REPLAYED
+
+
+def test_the_backups_outlive_the_release(namespace, release):
+    namespace.helm("uninstall", release.name)
+    assert "deletionTimestamp" not in namespace.get("pvc", "semel-backup")["metadata"]

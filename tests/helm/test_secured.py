@@ -4,7 +4,9 @@ import base64
 import hashlib
 import json
 import secrets
+import ssl
 
+import httpx
 import pytest
 from kube import Release
 from tools import Failed, run
@@ -26,6 +28,7 @@ def release(namespace, certify):
         "tls": {"secret": "tls", "clientCaSecret": "tls"},
         "encryptionSecret": "keys",
         "etcd": {"tlsSecret": "etcd-tls"},
+        "backup": {"enabled": True},
     }
     release = Release(namespace, "semel", values)
     release.apply()
@@ -49,8 +52,25 @@ def test_etcd_refuses_a_client_without_a_certificate(namespace, release):
         run("openssl", "s_client", "-tls1_2", "-connect", address, input="")
 
 
-def test_defragmentation_works_over_tls(release):
+def test_defragmentation_and_backups_work_over_tls_while_etcd_is_full(namespace, release, tmp_path):
+    # etcdctl cannot raise an alarm, and filling the smallest quota would take a gibibyte.
+    pair = tmp_path / "pair.pem"
+    pair.write_text("".join(namespace.secret("etcd-tls", key) for key in ("tls.crt", "tls.key")))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname = False
+    tls.load_verify_locations(cadata=namespace.secret("etcd-tls", "ca.crt"))
+    tls.load_cert_chain(pair)
+    alarm = {"action": "ACTIVATE", "alarm": "NOSPACE", "memberID": 1}
+    with namespace.forward("semel-etcd-0", 2379) as address:
+        url = f"https://{address}/v3/maintenance/alarm"
+        httpx.post(url, json=alarm, verify=tls, trust_env=False, timeout=60).raise_for_status()
+    with pytest.raises(Failed, match="NOSPACE"):
+        release.etcdctl("endpoint", "health")
+
     assert all("Finished" in output for output in release.defragment())
+    assert release.back_up()[0] > 0
+    assert (len(release.ready("etcd")), len(release.ready("ledger"))) == (3, 1)
+    assert "NOSPACE" in release.etcdctl("alarm", "disarm")
 
 
 def test_an_external_etcd_with_tls_and_a_password(namespace, release, tmp_path):
@@ -67,8 +87,11 @@ def test_an_external_etcd_with_tls_and_a_password(namespace, release, tmp_path):
         release.etcdctl(*command.split())
     namespace.create("Secret", "user", stringData={"username": "borrower", "password": "letmein"})
     domain = f"semel-etcd.{namespace.name}.svc.cluster.local"
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    namespace.create("PersistentVolumeClaim", "mine", spec=claim)
     values = {
         "replicas": 1,
+        "backup": {"enabled": True, "existingClaim": "mine"},
         "auth": {"enabled": False},
         "etcd": {"enabled": False},
         "externalEtcd": {
@@ -86,6 +109,7 @@ def test_an_external_etcd_with_tls_and_a_password(namespace, release, tmp_path):
     assert borrower.follow_notes(tmp_path)["outcome"] == "OUTCOME_ACQUIRED"
     borrower.helm_test()
     assert b"order-1" in stored(release, "/borrowed/", "--user=root:toor")
+    assert borrower.back_up()[0] > 0
 
 
 def stored(release, prefix, *flags):

@@ -32,9 +32,9 @@ def eventually(what, condition, seconds=300):
     return result
 
 
-def render(values, release="semel"):
+def render(values, release="semel", chart=CHART):
     """The chart's objects, by "Kind/name"."""
-    text = run("helm", "template", release, CHART, "-n", "pay", "-f", "-", input=json.dumps(values))
+    text = run("helm", "template", release, chart, "-n", "pay", "-f", "-", input=json.dumps(values))
     objects = filter(None, yaml.safe_load_all(text))
     return {f"{it['kind']}/{it['metadata']['name']}": it for it in objects}
 

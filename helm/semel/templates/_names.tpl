@@ -40,14 +40,14 @@
 {{- end }}
 {{- end }}
 
-{{/* externalPostgres, with the defaults that `helm upgrade --reuse-values` from an older chart lacks. */}}
-{{- define "semel.postgres" -}}
-{{ merge (dict) (.Values.externalPostgres | default dict) (dict "urlKey" "url" "schema" "semel") | toYaml }}
-{{- end }}
-
 {{/* Takes a size such as "4Gi". */}}
 {{- define "semel.bytes" -}}
 {{ trimSuffix "Gi" . | atoi | mul 1073741824 }}
+{{- end }}
+
+{{/* Takes a time such as "5m". */}}
+{{- define "semel.seconds" -}}
+{{ regexFind "[0-9]+" . | atoi | mul (get (dict "s" 1 "m" 60 "h" 3600) (regexFind "[smh]" .)) }}
 {{- end }}
 
 {{/* Takes the root and a component. Pods have only these, so a new chart does not restart etcd. */}}

@@ -70,3 +70,23 @@ abandoned_retention = "1m"
 - { name: ETCDCTL_KEY, value: /etc/etcd/tls.key }
 {{- end }}
 {{- end }}
+
+{{/* Takes files by their flags, each as a Secret and a key. A file without a Secret is left out. */}}
+{{- define "semel.fileFlags" -}}
+{{- range $flag, $file := . }}
+{{- if first $file }}
+- --{{ $flag }}=/etc/semel/{{ $flag }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the same, and gives the sources of a projected volume. */}}
+{{- define "semel.fileSources" -}}
+{{- range $name, $file := . }}
+{{- with first $file }}
+- secret:
+    name: {{ quote . }}
+    items: [{ key: {{ last $file }}, path: {{ $name }} }]
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.autoscaling.enabled -}}
+{{- if and .Values.autoscaling.enabled (not (include "semel.backup" . | fromYaml).restore) -}}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {{- include "semel.metadata" (list . "ledger" "") | nindent 2 }}

@@ -27,6 +27,14 @@
 {{- fail "monitoring.alerts needs monitoring.serviceMonitor, whose labels its rules select" }}
 {{- end }}
 
+{{- $backup := include "semel.backup" . | fromYaml }}
+{{- if and $backup.restore (not $backup.enabled) }}
+{{- fail "backup.restore needs backup.enabled" }}
+{{- end }}
+{{- if and $backup.existingClaim $backup.volume.storageClass }}
+{{- fail "backup.existingClaim replaces backup.volume" }}
+{{- end }}
+
 {{- if $postgres.urlSecret }}
 {{- if $v.etcd.enabled }}
 {{- fail "externalPostgres needs etcd.enabled=false" }}

@@ -1,8 +1,4 @@
-{{- $postgres := include "semel.postgres" . | fromYaml }}
-{{- $etcd := .Values.externalEtcd }}
-{{- if .Values.etcd.enabled }}
-{{- $etcd = dict "endpoints" (list (include "semel.etcd.endpoints" .)) "prefix" "/semel" "quota" .Values.etcd.quota "caSecret" .Values.etcd.tlsSecret "certSecret" .Values.etcd.tlsSecret }}
-{{- end }}
+{{- $isRestoring := (include "semel.backup" . | fromYaml).restore }}
 {{- /* Each flag that takes a file from a Secret: that Secret, if any, and its key. */}}
 {{- $files := dict
   "clients" (list (ternary (include "semel.tokenSecret" .) "" .Values.auth.enabled) "clients.toml")
@@ -10,23 +6,19 @@
   "tls-key" (list .Values.tls.secret "tls.key")
   "tls-client-ca" (list .Values.tls.clientCaSecret "ca.crt")
   "encryption-keys" (list .Values.encryptionSecret "keys.txt")
-  "etcd-ca" (list $etcd.caSecret "ca.crt")
-  "etcd-cert" (list $etcd.certSecret "tls.crt")
-  "etcd-key" (list $etcd.certSecret "tls.key")
-}}
-{{- /* The same for the variables by which PostgreSQL's clients find their certificates. */}}
-{{- $postgresFiles := dict
-  "PGSSLROOTCERT" (list $postgres.caSecret "ca.crt")
-  "PGSSLCERT" (list $postgres.certSecret "tls.crt")
-  "PGSSLKEY" (list $postgres.certSecret "tls.key")
 -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "semel.metadata" (list . "ledger" "") | nindent 2 }}
 spec:
-  {{- if not .Values.autoscaling.enabled }}
+  {{- if $isRestoring }}
+  replicas: 0
+  {{- else if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
+  {{- /* Replicas are replaced one at a time, so each takes its share of the rollout's time. */}}
+  {{- $fewest := ternary .Values.autoscaling.minReplicas .Values.replicas .Values.autoscaling.enabled | max 1 }}
+  minReadySeconds: {{ divf (include "semel.rolloutSeconds" .) $fewest | ceil | int }}
   strategy:
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
   selector:
@@ -53,52 +45,13 @@ spec:
             - --max-connection-age={{ .Values.maxConnectionAge }}
             - --drain-delay={{ .Values.drainSeconds }}s
             - --policy=/etc/semel/policy.toml
-            {{- if $postgres.urlSecret }}
-            - --postgres-schema={{ $postgres.schema }}
-            {{- with $postgres.quota }}
-            - --postgres-quota-bytes={{ include "semel.bytes" . }}
-            {{- end }}
-            {{- else }}
-            - {{ print "--etcd=" (join "," $etcd.endpoints) | quote }}
-            - {{ print "--etcd-prefix=" $etcd.prefix | quote }}
-            {{- with $etcd.quota }}
-            - --etcd-quota-bytes={{ include "semel.bytes" . }}
-            {{- end }}
-            {{- end }}
+            {{- include "semel.store.flags" . | nindent 12 }}
             {{- if not .Values.auth.enabled }}
             - --allow-anonymous
             {{- end }}
-            {{- range $flag, $file := $files }}
-            {{- if first $file }}
-            - --{{ $flag }}=/etc/semel/{{ $flag }}
-            {{- end }}
-            {{- end }}
-          {{- if or $postgres.urlSecret $etcd.userSecret .Values.env }}
-          env:
-            {{- with $postgres.urlSecret }}
-            - name: SEMEL_POSTGRES
-              valueFrom:
-                secretKeyRef: { name: {{ quote . }}, key: {{ quote $postgres.urlKey }} }
-            {{- end }}
-            {{- if $postgres.caSecret }}
-            - { name: PGSSLMODE, value: verify-full }
-            {{- end }}
-            {{- range $variable, $file := $postgresFiles }}
-            {{- if first $file }}
-            - { name: {{ $variable }}, value: /etc/semel/{{ $variable }} }
-            {{- end }}
-            {{- end }}
-            {{- with $etcd.userSecret }}
-            - name: SEMEL_ETCD_USER
-              valueFrom:
-                secretKeyRef: { name: {{ quote . }}, key: username }
-            - name: SEMEL_ETCD_PASSWORD
-              valueFrom:
-                secretKeyRef: { name: {{ quote . }}, key: password }
-            {{- end }}
-            {{- range .Values.env }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "semel.fileFlags" $files | trim | nindent 12 }}
+          {{- with include "semel.store.env" . }}
+          env: {{- trim . | nindent 12 }}
           {{- end }}
           ports:
             - { name: grpc, containerPort: 50051 }
@@ -119,13 +72,8 @@ spec:
             defaultMode: 0440
             sources:
               - configMap: { name: {{ include "semel.name" . }}-policy }
-              {{- range $name, $file := merge (dict) $files $postgresFiles }}
-              {{- with first $file }}
-              - secret:
-                  name: {{ quote . }}
-                  items: [{ key: {{ last $file }}, path: {{ $name }} }]
-              {{- end }}
-              {{- end }}
+              {{- include "semel.fileSources" $files | trim | nindent 14 }}
+              {{- include "semel.store.fileSources" . | trim | nindent 14 }}
 ---
 apiVersion: v1
 kind: ServiceAccount

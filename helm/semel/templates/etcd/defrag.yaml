@@ -33,12 +33,17 @@ spec:
           {{- include "semel.pod" (list . .Values.etcd) | nindent 10 }}
           restartPolicy: Never
           {{- /*
-          A member answers nothing while it is defragmented, so each waits until all are healthy.
+          A member answers nothing while it is defragmented, so each waits until every other member
+          serves a read, which takes a quorum. `endpoint health` would fail under a NOSPACE alarm.
           The image has no shell: init containers run in order, and stop at the first that fails.
           */}}
           initContainers:
             {{- range $n, $endpoint := splitList "," $all }}
-            {{- include "semel.etcdctl" (list $ (print "health-" $n) $all "endpoint" "health" "--dial-timeout=30s" "--command-timeout=30s") | nindent 12 }}
+            {{- range $m, $other := splitList "," $all }}
+            {{- if ne $m $n }}
+            {{- include "semel.etcdctl" (list $ (printf "read-%d-before-%d" $m $n) $other "get" "health" "--dial-timeout=30s" "--command-timeout=30s") | nindent 12 }}
+            {{- end }}
+            {{- end }}
             {{- include "semel.etcdctl" (list $ (print "defrag-" $n) $endpoint "defrag" "--command-timeout=10m") | nindent 12 }}
             {{- end }}
           containers:

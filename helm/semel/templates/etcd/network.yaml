@@ -23,7 +23,7 @@ spec:
   ingress:
     - ports: [{ port: 2379 }]
       from:
-        {{- range list "ledger" "etcd" "etcd-defrag" }}
+        {{- range list "ledger" "etcd" "etcd-defrag" "backup" "restore" }}
         - podSelector:
             matchLabels: {{- include "semel.selector" (list $ .) | nindent 14 }}
         {{- end }}

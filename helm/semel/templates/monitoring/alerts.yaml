@@ -53,6 +53,16 @@ spec:
           labels: { severity: warning }
           annotations: { summary: Expired records are not being removed as fast as they expire. }
         {{- end }}
+        {{- $backup := include "semel.backup" . | fromYaml }}
+        {{- if $backup.enabled }}
+        {{- $cronJob := printf "{namespace=%q, cronjob=\"%s-backup\"}" .Release.Namespace (include "semel.name" .) }}
+        {{- /* Until the first backup, the age is the CronJob's. Without kube-state-metrics, it is endless. */}}
+        - alert: SemelBackupTooOld
+          expr: time() - (max(kube_cronjob_status_last_successful_time{{ $cronJob }}) or max(kube_cronjob_created{{ $cronJob }}) or vector(0)) > {{ include "semel.seconds" $backup.maxAge }}
+          for: 10m
+          labels: { severity: warning, namespace: {{ quote .Release.Namespace }}, cronjob: {{ include "semel.name" . }}-backup }
+          annotations: { summary: "No backup is known to have succeeded in the last {{ $backup.maxAge }}." }
+        {{- end }}
         {{- if .Values.etcd.enabled }}
         {{- $members := printf "etcd_server_has_leader{namespace=%q, job=%q}" .Release.Namespace (include "semel.etcd.name" .) }}
         - alert: SemelEtcdMemberDown
