@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use crc32fast::Hasher;
+use foldhash::HashSet;
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -17,6 +18,8 @@ const BLOCK_BYTES: usize = 768 << 10;
 const BLOCK_ITEMS: usize = 2000;
 /// No value is as large as this, so a longer frame can only come from damage.
 const MAX_FRAME_BYTES: u32 = 16 << 20;
+/// No store counts this far. An import adds to the revision, and fences must not overflow.
+const MAX_REVISION: Revision = 1 << 62;
 
 /// The first frame.
 #[derive(Clone, PartialEq, Message)]
@@ -167,12 +170,16 @@ impl<'a, R: AsyncRead + Unpin> Reader<'a, R> {
              this one reads version {VERSION}"
         );
         reader.revision = reader.read_frame::<Header>().await?.revision;
+        ensure!(reader.revision <= MAX_REVISION, "the export is damaged: its revision is too high");
         Ok(reader)
     }
 
     /// The items of the next block, or `None` once the whole file has proved sound.
     pub async fn block(&mut self) -> Result<Option<Vec<Item>>> {
         let Block { items } = self.read_frame().await?;
+        // A block is written in one request, and no store takes two writes of one key in a request.
+        let keys: HashSet<_> = items.iter().map(|item| &item.key[..]).collect();
+        ensure!(keys.len() == items.len(), "the export is damaged: it has a key twice");
         self.tally.add_items(&items);
         if !items.is_empty() {
             return Ok(Some(items));
