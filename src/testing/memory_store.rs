@@ -168,7 +168,8 @@ impl Store for MemoryStore {
     }
 
     async fn grant(&self, seconds: u64) -> Result<LeaseId, Error> {
-        Ok(self.grant_now(Duration::from_secs(seconds)))
+        let seconds = u32::try_from(seconds).map_err(|_| Error::TooLarge)?;
+        Ok(self.grant_now(Duration::from_secs(seconds.into())))
     }
 
     async fn revoke(&self, lease: LeaseId) -> Result<(), Error> {

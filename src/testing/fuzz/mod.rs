@@ -1,39 +1,27 @@
 //! What `cargo fuzz` runs. Each function panics if its input breaks a rule.
 
-use std::{collections::BTreeMap, iter, sync::Arc, sync::LazyLock, time::Duration};
+mod export_file;
+mod ledger;
 
+use std::iter;
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;
-use futures_util::{FutureExt, future::LocalBoxFuture};
-use rand::{Rng, SeedableRng, rngs::Xoshiro256PlusPlus};
 use serde::de::IgnoredAny;
 use tokio::time::sleep;
 
+pub use self::export_file::export_file;
+use self::ledger::{KEYS, SECOND, named, with_ledger};
 use crate::{
-    engine::{Context, Engine, Settings},
     grpc,
     ledger::{
         Error, codec,
         fingerprint::{Content, Json, of_payload, of_query},
     },
     policy::Policy,
-    proto::{self, Outcome, get_request, resolve_request::Verdict},
-    store::{Entry, Read, Step, Store, Write},
-    testing::memory_store::MemoryStore,
+    proto::{self, Outcome, get_request},
+    store::{Entry, Read, Step, Write},
 };
-
-const POLICY: &str = r#"
-    [namespace.default]
-    limit.sliding = { max = 3, window = "1m" }
-    limit.fixed = { max = 3, window = "1m", algorithm = "fixed" }
-    limit.bucket = { max = 3, window = "1m", algorithm = "bucket" }
-    limit.tokens = { max = 90, period = "month", time_zone = "Asia/Tokyo", cost = "tokens" }
-    limit.refill = { max = 90, window = "1h", algorithm = "bucket", cost = "tokens" }
-    limit.running = { max = 3, algorithm = "concurrent" }
-    quota.things = { max = 3, per = [] }
-"#;
-const SECOND: Duration = Duration::from_secs(1);
-/// The keys of three records: one has a large response, one a compressed one, and one is abandoned.
-const KEYS: [&str; 3] = ["large", "compressed", "abandoned"];
 
 /// A token, a ticket or a record's id that is not exactly the real one reaches nothing.
 pub fn tokens(input: &[u8]) {
@@ -52,10 +40,32 @@ pub fn tokens(input: &[u8]) {
             );
             assert!(is_refusal, "{error}");
         }
+        // A blank ticket names nothing, so anyone may make one, and settle it to no effect.
+        let forged = edit_past_checksum(&ledger.ticket, input);
+        let [extend, settle] = ledger.calls_on_ticket(forged.clone());
+        if forged != ledger.ticket {
+            extend.await.expect_err("it was accepted");
+            assert!(matches!(settle.await, Ok(()) | Err(Error::BadRequest { .. })));
+        }
+        // Only a first Settle counts, so no call before this one can have reached the real ticket.
+        let before = ledger.tokens_used().await;
+        for call in ledger.calls_on_ticket(ledger.ticket.clone()) {
+            call.await.expect("the real ticket works");
+        }
+        assert!(ledger.tokens_used().await > before);
+
         let page_token = ledger.list(String::new()).await.unwrap().next_page_token;
         let page = ledger.list(changed(&page_token)).await;
         assert!(matches!(page, Ok(_) | Err(Error::BadRequest { .. })), "{page:?}");
     });
+}
+
+/// Edits what a ticket says, and gives it the checksum that goes with that.
+fn edit_past_checksum(ticket: &str, input: &[u8]) -> String {
+    let real = BASE64_URL_SAFE_NO_PAD.decode(ticket).unwrap();
+    let mut edited = edit(&real[..real.len() - size_of::<u32>()], input);
+    edited.extend(crc32fast::hash(&edited).to_be_bytes());
+    BASE64_URL_SAFE_NO_PAD.encode(edited)
 }
 
 /// No bytes on a stream stop it from ending, and each valid call gets one answer.
@@ -170,160 +180,6 @@ fn edit(real: &[u8], input: &[u8]) -> Vec<u8> {
     }
 }
 
-/// A real engine over a store that has one of each kind of value.
-struct Ledger {
-    store: Arc<dyn Store>,
-    engine: Engine,
-    context: Context,
-    /// One for each of [`KEYS`].
-    reservations: Vec<proto::Reservation>,
-    ticket: String,
-}
-
-type Call<'a> = LocalBoxFuture<'a, Result<(), Error>>;
-
-fn with_ledger(check: impl AsyncFnOnce(&Ledger)) {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async { check(&Ledger::filled().await.unwrap()).await });
-}
-
-impl Ledger {
-    async fn filled() -> Result<Self, Error> {
-        static PARSED: LazyLock<Policy> = LazyLock::new(|| Policy::parse(POLICY).unwrap());
-        let store: Arc<dyn Store> = Arc::new(MemoryStore::default());
-        let began = tokio::time::Instant::now();
-        let clock = Arc::new(move || 1_800_000_000_000 + began.elapsed().as_millis() as u64);
-        let settings = Settings { clock, tick: 12 * SECOND, ..Settings::default() };
-        let engine = Engine::start(store.clone(), PARSED.clone(), settings);
-        let (context, reservations, ticket) = Default::default();
-        let mut ledger = Self { store, engine, context, reservations, ticket };
-
-        for key in KEYS {
-            ledger.reservations.push(ledger.reserve(key).await?.reservation.unwrap());
-        }
-        let mut noise = vec![0; 4200];
-        Xoshiro256PlusPlus::seed_from_u64(0).fill_bytes(&mut noise);
-        ledger.commit(ledger.reservations[0].token.clone(), noise).await?;
-        ledger.commit(ledger.reservations[1].token.clone(), vec![b'a'; 200]).await?;
-        ledger.raise_limits().await?;
-        let admit =
-            proto::AdmitRequest { scope: "scope".into(), costs: costs(9), ..<_>::default() };
-        ledger.ticket = ledger.engine.admit(admit, &ledger.context).await?.response.ticket;
-        // Wait until the last hold has lapsed.
-        sleep(4 * SECOND).await;
-        Ok(ledger)
-    }
-
-    fn every_call(&self) -> Vec<Call<'_>> {
-        let Self { engine, context, .. } = self;
-        let claims = proto::ListClaimsRequest { quota: "things".into(), ..<_>::default() };
-        let usage = proto::GetUsageRequest { scope: "scope".into(), ..<_>::default() };
-        let mut calls = vec![
-            call(engine.get_usage(usage, context)),
-            call(self.reserve("new")),
-            call(self.raise_limits()),
-            call(self.list(String::new())),
-            call(engine.list_claims(claims, context)),
-            call(engine.list_overrides(<_>::default(), context)),
-        ];
-        for (key, it) in KEYS.iter().zip(&self.reservations) {
-            calls.push(call(self.reserve(key)));
-            calls.extend(self.calls_on(&it.token, &it.record_id));
-        }
-        calls.extend(self.calls_on_ticket(self.ticket.clone()));
-        calls
-    }
-
-    fn calls_on_ticket(&self, ticket: String) -> [Call<'_>; 2] {
-        let extend = proto::ExtendRequest { ticket: ticket.clone(), ..<_>::default() };
-        let settle = proto::SettleRequest { ticket, costs: costs(20) };
-        [
-            call(self.engine.extend(extend, &self.context)),
-            call(self.engine.settle(settle, &self.context)),
-        ]
-    }
-
-    fn calls_on(&self, token: &str, id: &str) -> Vec<Call<'_>> {
-        let Self { engine, context, .. } = self;
-        let (token, id) = (|| token.to_owned(), || id.to_owned());
-        let verdict = Some(Verdict::TakeOver(true));
-        let resolve = proto::ResolveRequest { record_id: id(), attempt: 1, verdict };
-        vec![
-            call(self.get(get_request::Record::RecordId(id()))),
-            call(engine.extend(proto::ExtendRequest { token: token(), ..<_>::default() }, context)),
-            call(self.commit(token(), Vec::new())),
-            call(engine.release(
-                proto::ReleaseRequest {
-                    token: token(),
-                    no_effect: true,
-                    reason: String::new(),
-                    ..Default::default()
-                },
-                context,
-            )),
-            call(engine.resolve(resolve, context)),
-            call(engine.redact(proto::RedactRequest { record_id: id() }, context)),
-        ]
-    }
-
-    async fn reserve(&self, key: &str) -> Result<proto::ReserveResponse, Error> {
-        let expire_time = Some(prost_types::Timestamp { seconds: 1_800_000_060, nanos: 0 });
-        let request = proto::ReserveRequest {
-            key: Some(named(key)),
-            hold: SECOND.try_into().ok(),
-            wait: Some(<_>::default()),
-            resume: Some(true),
-            costs: costs(9),
-            claims: vec![proto::Claim {
-                quota: "things".into(),
-                resource: key.into(),
-                expire_time,
-            }],
-            ..<_>::default()
-        };
-        Ok(self.engine.reserve(request, &self.context).await?.response)
-    }
-
-    async fn commit(&self, token: String, body: Vec<u8>) -> Result<proto::CommitResponse, Error> {
-        let response = Some(proto::Response { body: body.into(), ..<_>::default() });
-        let request = proto::CommitRequest { token, response, costs: costs(5), ..<_>::default() };
-        self.engine.commit(request, &self.context).await
-    }
-
-    async fn get(&self, record: get_request::Record) -> Result<proto::GetResponse, Error> {
-        self.engine.get(proto::GetRequest { record: Some(record) }, &self.context).await
-    }
-
-    async fn list(&self, page_token: String) -> Result<proto::ListRecordsResponse, Error> {
-        let request = proto::ListRecordsRequest { page_size: 1, page_token, ..<_>::default() };
-        self.engine.list_records(request, &self.context).await
-    }
-
-    async fn raise_limits(&self) -> Result<(), Error> {
-        for rule in ["sliding", "fixed", "bucket"] {
-            let subject = [("scope".into(), "scope".into())].into();
-            let wanted =
-                proto::Override { rule: rule.into(), subject, max: Some(5), ..Default::default() };
-            let request = proto::SetOverrideRequest { r#override: Some(wanted), ..<_>::default() };
-            self.engine.set_override(request, &self.context).await?;
-        }
-        Ok(())
-    }
-}
-
-fn call<'a, T>(future: impl Future<Output = Result<T, Error>> + 'a) -> Call<'a> {
-    future.map(|result| result.map(drop)).boxed_local()
-}
-
-fn costs(tokens: u64) -> BTreeMap<String, u64> {
-    [("tokens".into(), tokens)].into()
-}
-
-fn named(key: &str) -> proto::Key {
-    proto::Key { scope: "scope".into(), value: key.into(), ..<_>::default() }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -332,6 +188,10 @@ mod tests {
     fn no_edit_of_a_token_a_ticket_or_an_id_is_accepted() {
         for input in [&b""[..], b"\0AAAA", b"\x01A", b"\x02", b"\x02\x01", b"\0\xff"] {
             tokens(input);
+        }
+        // These give a ticket another nonce, and make it blank.
+        for index in [8, 24] {
+            tokens(&[&[2], &vec![0; index][..], &[1]].concat());
         }
     }
 
