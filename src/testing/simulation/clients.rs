@@ -11,7 +11,10 @@ use super::{
     time::sleep,
     world::World,
 };
-use crate::testing::metering::{PLANS, Price};
+use crate::{
+    ledger::Millis,
+    testing::metering::{PLANS, Price},
+};
 
 /// Clients mostly use the newest keys, and a new key appears this often.
 const FASHION: u64 = 1500;
@@ -24,31 +27,17 @@ pub async fn prepare(world: &World) {
 
 pub async fn run(world: Arc<World>) {
     let dice = &world.dice;
-    let resource = |percent| dice.chance(percent).then(|| dice.below(RESOURCES));
+    let resource = |percent| resource(dice, percent);
     while world.now() < world.scenario.length {
-        let newest = (world.now() / FASHION) as u32 + 2;
-        let key = newest - dice.below(if dice.chance(80) { 3 } else { newest });
-        let price = dice
-            .chance(world.scenario.priced)
-            .then(|| Price { plan: dice.pick(&PLANS), estimate: tokens(dice) });
-        let hold = dice.pick(&[1, 1, 3]) * SECOND;
+        let (key, price) = (popular_key(&world), price(&world));
         let request = match dice.below(10) {
             0 | 1 if price.is_some() => Request::GetUsage,
-            4 | 5 if let Some(price) = price => Request::Begin { price, hold },
+            4 | 5 if let Some(price) = price => Request::Begin { price, hold: hold(dice) },
             0 => Request::Get { key },
             1 | 2 => Request::Admit { cost: dice.pick(&[1, 1, 3]) },
             3 if dice.chance(50) => Request::UpdateClaims { take: None, give_back: resource(100) },
             3 => Request::UpdateClaims { take: resource(100), give_back: resource(50) },
-            _ => Request::Reserve(Ask {
-                key,
-                body: dice.chance(10).into(),
-                attempt_id: dice.chance(85).then(|| world.unique_number()),
-                resume: dice.chance(60),
-                hold,
-                wait: dice.pick(&[0, 0, 0, 300, 2 * SECOND]),
-                claim: resource(25),
-                price: price.filter(|_| is_limited(key)),
-            }),
+            _ => Request::Reserve(ask(&world, key, price)),
         };
         match insist(&world, request).await.map(|call| call.reply) {
             Some(Reply::Acquired { attempt, .. }) => {
@@ -61,21 +50,59 @@ pub async fn run(world: Arc<World>) {
     }
 }
 
-/// Plays the work of one attempt or ticket. The client may outstay its hold, go on after it has ended
-/// the work, or just vanish.
-async fn work(world: &Arc<World>, next: impl Fn() -> Request) {
+pub fn popular_key(world: &World) -> u32 {
+    let (dice, newest) = (&world.dice, (world.now() / FASHION) as u32 + 2);
+    newest - dice.below(if dice.chance(80) { 3 } else { newest })
+}
+
+pub fn price(world: &World) -> Option<Price> {
     let dice = &world.dice;
+    let is_priced = dice.chance(world.scenario.priced);
+    is_priced.then(|| Price { plan: dice.pick(&PLANS), estimate: tokens(dice) })
+}
+
+pub fn ask(world: &World, key: u32, price: Option<Price>) -> Ask {
+    let dice = &world.dice;
+    Ask {
+        key,
+        body: dice.chance(10).into(),
+        attempt_id: dice.chance(85).then(|| world.unique_number()),
+        resume: dice.chance(60),
+        hold: hold(dice),
+        wait: dice.pick(&[0, 0, 0, 300, 2 * SECOND]),
+        claim: resource(dice, 25),
+        price: price.filter(|_| is_limited(key)),
+    }
+}
+
+fn hold(dice: &Dice) -> Millis {
+    dice.pick(&[1, 1, 3]) * SECOND
+}
+
+fn resource(dice: &Dice, percent: u32) -> Option<u32> {
+    dice.chance(percent).then(|| dice.below(RESOURCES))
+}
+
+/// Plays the work of one attempt or ticket. The client may outstay its hold, repeat a call much later,
+/// go on after it has ended the work, or just vanish.
+pub async fn work(world: &Arc<World>, next: impl Fn() -> Request) {
+    let (dice, mut last) = (&world.dice, None);
     while !dice.chance(10) && world.now() < world.scenario.length + 2 * SECOND {
         sleep(dice.between(1, dice.pick(&[10, 10, 300, 5 * SECOND]))).await;
-        let request = next();
+        let request = last.filter(|_| dice.chance(25)).unwrap_or_else(&next);
+        last = Some(request);
         insist(world, request).await;
-        if !matches!(request, Request::Extend { .. } | Request::Keep { .. }) && dice.chance(75) {
+        if !goes_on(dice, request) {
             return;
         }
     }
 }
 
-fn with_token(world: &World, by: Attempt) -> Request {
+pub fn goes_on(dice: &Dice, last: Request) -> bool {
+    matches!(last, Request::Extend { .. } | Request::Keep { .. }) || dice.chance(25)
+}
+
+pub fn with_token(world: &World, by: Attempt) -> Request {
     let (dice, cost) = (&world.dice, tokens(&world.dice));
     match dice.below(3) {
         0 => Request::Commit {
@@ -105,19 +132,28 @@ fn tokens(dice: &Dice) -> Option<u64> {
     dice.chance(85).then(|| dice.between(0, 20))
 }
 
-/// Sends a request again, to any replica, while it has no answer.
-async fn insist(world: &Arc<World>, request: Request) -> Option<Call> {
+pub async fn insist(world: &Arc<World>, request: Request) -> Option<Call> {
+    insist_on_all(world, vec![request]).await.pop()
+}
+
+/// Sends each request again, to any replica, while it has no answer. Returns those that got one.
+pub async fn insist_on_all(world: &Arc<World>, mut requests: Vec<Request>) -> Vec<Call> {
+    let mut answered = Vec::new();
     for _ in 0..3 {
-        match send(world, request).await {
-            Some(call) if !call.is_unanswered() => return Some(call),
-            _ => sleep(world.dice.between(1, 50)).await,
+        if let Some(mut calls) = send(world, requests.clone()).await {
+            requests = calls.extract_if(.., |it| it.is_unanswered()).map(|it| it.request).collect();
+            answered.extend(calls);
         }
+        if requests.is_empty() {
+            break;
+        }
+        sleep(world.dice.between(1, 50)).await;
     }
-    None
+    answered
 }
 
 /// A client that gives up may cancel its call, or leave it running as a broken network would.
-async fn send(world: &Arc<World>, request: Request) -> Option<Call> {
+async fn send(world: &Arc<World>, requests: Vec<Request>) -> Option<Vec<Call>> {
     let (dice, replica) = (&world.dice, world.any_replica());
     let soon = dice.between(0, dice.pick(&[4 * world.scenario.latency, 500]));
     let (cancels_after, leaves_after) = match dice.below(10) {
@@ -126,6 +162,6 @@ async fn send(world: &Arc<World>, request: Request) -> Option<Call> {
         _ => (DAY, DAY),
     };
     let world = world.clone();
-    let call = tokio::spawn(async move { world.call(replica, request, cancels_after).await });
+    let call = tokio::spawn(async move { world.call_all(replica, &requests, cancels_after).await });
     timeout(Duration::from_millis(leaves_after), call).await.ok()?.ok()
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{
-    history::{Ask, Request},
-    scenario::SECOND,
+    history::{Ask, Request, Verdict},
+    scenario::{SECOND, Scenario},
     time::sleep,
 };
 use crate::{
-    ledger::{Millis, keys},
+    ledger::{Millis, keys, layout::LARGE_RESPONSES},
     store::{Error, Guard, Seen, Step, StepResult, Write},
     testing::{memory_store::MemoryStore, metering::Price},
 };
@@ -34,9 +34,39 @@ pub enum Defect {
     EstimatesStand,
     /// Settle is acknowledged, but keeps the work's place.
     PlacesAreKept,
+    /// A batch's items are sent as single calls.
+    BatchesAreSplit,
+    /// A Resolve that does not take over is acknowledged, and changes nothing.
+    ResolveDoesNothing,
+    /// A Resolve that gives a response frees the key.
+    ResolveAlwaysFrees,
+    RedactDoesNothing,
+    RedactForgets,
+    ForgetRedacts,
+    /// A response that is stored apart from its record is never deleted.
+    LargeResponsesStay,
+    /// The replicas are given no encryption keys.
+    NothingIsSealed,
+    /// A replica seals with the new key before the others have it.
+    KeysRotateInOneStep,
 }
 
 impl Defect {
+    /// Lets a test pass over the runs that never make the call with the defect.
+    pub fn can_show_in(self, scenario: &Scenario) -> bool {
+        match self {
+            Self::BatchesAreSplit => scenario.has_batches,
+            Self::ResolveDoesNothing
+            | Self::ResolveAlwaysFrees
+            | Self::RedactDoesNothing
+            | Self::RedactForgets
+            | Self::ForgetRedacts
+            | Self::LargeResponsesStay => scenario.operators > 0,
+            Self::NothingIsSealed | Self::KeysRotateInOneStep => scenario.is_encrypted,
+            _ => true,
+        }
+    }
+
     pub fn lease_length(self, length: Millis) -> Millis {
         match self {
             Self::LeasesEndEarly => length / 4,
@@ -47,7 +77,7 @@ impl Defect {
 
     /// The request that the engine gets in place of the one that the client sent.
     pub fn garble(self, mut request: Request) -> Request {
-        use Request::{Begin, Commit, Keep, Release, Reserve, Settle};
+        use Request::{Begin, Commit, Forget, Keep, Redact, Release, Reserve, Resolve, Settle};
         match (self, &mut request) {
             (
                 Self::OnePlanForAll(only),
@@ -63,9 +93,25 @@ impl Defect {
             (Self::PlacesAreKept, &mut Settle { ticket, .. }) => {
                 return Keep { ticket, hold: SECOND };
             }
+            (Self::ResolveAlwaysFrees, Resolve { verdict: it @ Verdict::Happened { .. }, .. }) => {
+                *it = Verdict::NoEffect;
+            }
+            (Self::RedactForgets, &mut Redact { on }) => return Forget { on },
+            (Self::ForgetRedacts, &mut Forget { on }) => return Redact { on },
             _ => {}
         }
         request
+    }
+
+    /// Whether the request is acknowledged without reaching an engine.
+    pub fn swallows(self, request: Request) -> bool {
+        match (self, request) {
+            (Self::ResolveDoesNothing, Request::Resolve { verdict, .. }) => {
+                verdict != Verdict::TakeOver
+            }
+            (Self::RedactDoesNothing, Request::Redact { .. }) => true,
+            _ => false,
+        }
     }
 
     pub fn apply(
@@ -75,6 +121,10 @@ impl Defect {
     ) -> Result<Vec<StepResult>, Error> {
         for (index, step) in steps.iter_mut().enumerate() {
             step.guards.retain(|guard| !self.ignores(guard));
+            if self == Self::LargeResponsesStay {
+                step.writes
+                    .retain(|it| !matches!(it, Write::Delete { key } if key[0] == LARGE_RESPONSES));
+            }
             if self == Self::EarlyAcknowledgement && step.writes.iter().any(retains_a_record) {
                 let (store, postponed) = (store.clone(), step.clone());
                 tokio::spawn(async move {

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
+use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus, seq::SliceRandom};
 
 pub struct Dice(Mutex<Xoshiro256PlusPlus>);
 
@@ -25,5 +25,9 @@ impl Dice {
 
     pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
         choices[self.below(choices.len() as u32) as usize]
+    }
+
+    pub fn shuffle<T>(&self, items: &mut [T]) {
+        items.shuffle(&mut *self.0.lock().unwrap());
     }
 }

@@ -8,6 +8,7 @@ use super::{
     defect::Defect,
     dice::Dice,
     link::Link,
+    rotation,
     scenario::Scenario,
     time::EPOCH,
     world::{Replica, World},
@@ -17,18 +18,19 @@ use crate::engine::{Engine, Settings};
 /// A world with all its replicas running.
 pub fn launch(scenario: Scenario, dice: Dice, defect: Option<Defect>) -> Arc<World> {
     let world = World::new(scenario, dice, defect);
-    let replicas = (0..scenario.replicas).map(|index| start(&world, index)).collect();
+    let replicas = (0..scenario.replicas).map(|index| start(&world, index, 0)).collect();
     world.state().replicas = replicas;
     world
 }
 
-fn start(world: &Arc<World>, index: usize) -> Replica {
+fn start(world: &Arc<World>, index: usize, rotation_step: usize) -> Replica {
     let observed = world.clone();
     let clock = move || {
         let error = observed.state().replicas[index].clock_error;
         (EPOCH + observed.now()).saturating_add_signed(error)
     };
     let settings = Settings {
+        keyring: rotation::keyring(world, rotation_step),
         clock: Arc::new(clock),
         tick: Duration::from_millis(world.scenario.tick),
         keys_per_lease: world.dice.pick(&[1, 1000]),
@@ -40,6 +42,7 @@ fn start(world: &Arc<World>, index: usize) -> Replica {
     Replica {
         engine,
         crashed,
+        rotation_step,
         clock_error: 0,
         cut_off_until: 0,
         misses_next_record: false,
@@ -49,7 +52,8 @@ fn start(world: &Arc<World>, index: usize) -> Replica {
 
 /// The replica loses all that it had in memory, and starts again.
 pub fn crash(world: &Arc<World>, index: usize) {
-    let Replica { engine, crashed, .. } = start(world, index);
+    let rotation_step = world.state().replicas[index].rotation_step;
+    let Replica { engine, crashed, .. } = start(world, index, rotation_step);
     let replica = &mut world.state().replicas[index];
     replica.crashed.cancel();
     (replica.engine, replica.crashed) = (engine, crashed);

@@ -5,7 +5,7 @@ use std::{mem, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{history::Fault, scenario::SECOND, time::sleep, world::World};
+use super::{history::Fault, scenario::SECOND, secrets, time::sleep, world::World};
 use crate::{
     ledger::{Millis, keys},
     store::{Error, Fullness, LeaseId, Seen, Step, StepResult, Store, View, Write},
@@ -115,6 +115,11 @@ impl Store for Link {
     async fn apply(&self, steps: &[Step]) -> Result<Vec<StepResult>, Error> {
         let (steps, replica) = (steps.to_vec(), self.replica);
         let writes = || steps.iter().flat_map(|step| &step.writes);
+        for write in writes().filter(|_| self.world.scenario.is_encrypted) {
+            if let Write::Put { value, .. } = write {
+                secrets::search(&self.world, value);
+            }
+        }
         let puts = writes().any(|write| matches!(write, Write::Put { .. }));
         let is_record =
             |it: &Write| matches!(it, Write::Put { key, .. } if key.starts_with(&keys::RECORDS));

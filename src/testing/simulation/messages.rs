@@ -6,8 +6,9 @@ use bytes::Bytes;
 use rand::{Rng, SeedableRng, rngs::Xoshiro256PlusPlus};
 
 use super::{
-    history::Ask,
+    history::{Ask, Verdict},
     scenario::{expiry, is_limited},
+    secrets,
     time::EPOCH,
 };
 use crate::{ledger::Millis, proto, testing::metering::Price};
@@ -34,6 +35,7 @@ pub fn reserve(ask: Ask) -> proto::ReserveRequest {
         attempt_id: ask.attempt_id.map(|id| id.to_string()).unwrap_or_default(),
         claims: claims(ask.claim),
         resume: Some(ask.resume),
+        labels: [("note".into(), secrets::LABEL.into())].into(),
         attributes: ask.price.map(|price| attributes(price.plan)).unwrap_or_default(),
         costs: costs(ask.price.and_then(|price| price.estimate)),
         ..Default::default()
@@ -67,7 +69,22 @@ pub fn costs(tokens: Option<u64>) -> BTreeMap<String, u64> {
 pub fn response(number: u32) -> proto::Response {
     let mut body = vec![0; if number.is_multiple_of(4) { 5000 } else { 8 }];
     Xoshiro256PlusPlus::seed_from_u64(number.into()).fill_bytes(&mut body);
+    let body = [secrets::RESPONSE.as_bytes(), &number.to_be_bytes(), &body].concat();
     proto::Response { status: number, body: Bytes::from(body), ..Default::default() }
+}
+
+pub fn checkpoint(step: u32) -> proto::Checkpoint {
+    proto::Checkpoint { step, data: secrets::CHECKPOINT.into() }
+}
+
+pub fn resolve(record_id: String, attempt: u32, verdict: Verdict) -> proto::ResolveRequest {
+    use proto::resolve_request::Verdict::{NoEffect, Response, TakeOver};
+    let verdict = Some(match verdict {
+        Verdict::Happened { response: number } => Response(response(number)),
+        Verdict::NoEffect => NoEffect(true),
+        Verdict::TakeOver => TakeOver(true),
+    });
+    proto::ResolveRequest { record_id, attempt, verdict }
 }
 
 pub fn claims(resource: Option<u32>) -> Vec<proto::Claim> {

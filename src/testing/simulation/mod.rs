@@ -4,6 +4,7 @@
 //! A seed decides everything: one thread runs all tasks, time is tokio's paused clock, and every
 //! choice comes from one generator. Nonces stay random, but their values decide nothing.
 
+mod batches;
 mod chaos;
 mod clients;
 mod defect;
@@ -13,10 +14,14 @@ mod history;
 mod link;
 mod messages;
 mod model;
+mod operator;
 mod planted;
 mod recovery;
 mod regressions;
+mod rotation;
 mod scenario;
+mod search;
+mod secrets;
 mod tests;
 mod time;
 mod wire;
@@ -24,7 +29,7 @@ mod world;
 
 use std::{cell::Cell, panic, sync::Once};
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{join_all, join3};
 
 use self::{
     defect::Defect,
@@ -48,9 +53,11 @@ fn run(seed: u64, defect: Option<Defect>) -> Run {
         let dice = Dice::new(seed);
         let world = fleet::launch(Scenario::draw(&dice), dice, defect);
         clients::prepare(&world).await;
-        let clients =
-            (0..world.scenario.clients).map(|_| tokio::spawn(clients::run(world.clone())));
-        join(chaos::run(&world), join_all(clients)).await;
+        let scenario = &world.scenario;
+        let callers = ((0..scenario.clients).map(|_| tokio::spawn(clients::run(world.clone()))))
+            .chain(scenario.has_batches.then(|| tokio::spawn(batches::run(world.clone()))))
+            .chain((0..scenario.operators).map(|_| tokio::spawn(operator::run(world.clone()))));
+        join3(chaos::run(&world), rotation::run(&world), join_all(callers)).await;
         let recovery = recovery::check(&world).await;
         (world, recovery)
     });

@@ -30,11 +30,13 @@ fn accepted(lines: &[Line], at: Millis) -> Vec<(u64, u64)> {
             replica: 0,
             sent,
             ended: sent + 10,
+            batch: None,
             request,
             reply,
             troubled: false,
         });
-        model::check(&scenario, &History { calls: calls.collect(), faults: Vec::new() }).is_empty()
+        model::check(&scenario, &History { calls: calls.collect(), ..History::default() })
+            .is_empty()
     };
     let readings = (0..60).flat_map(|tokens| (0..3).map(move |places| (tokens, places)));
     readings.filter(is_accepted).collect()

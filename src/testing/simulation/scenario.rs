@@ -15,6 +15,8 @@ pub const DAY: Millis = 24 * 3600 * SECOND;
 
 /// The retention of committed and of abandoned records. It is longer than any Txn can be late.
 pub const RETENTION: Millis = 10 * SECOND;
+/// The policy's hold, which an operator who takes a key over gets.
+pub const HOLD: Millis = SECOND;
 pub const WINDOW: Millis = 4 * SECOND;
 pub const RATE_MAX: u64 = 10;
 pub const QUOTA_MAX: u64 = 3;
@@ -56,6 +58,11 @@ pub struct Scenario {
     pub priced: u32,
     /// The run goes on until every record must be gone.
     pub awaits_sweep: bool,
+    /// One more client sends its calls in Batches.
+    pub has_batches: bool,
+    pub operators: usize,
+    /// The replicas have encryption keys, and rotate them during the run.
+    pub is_encrypted: bool,
 }
 
 impl Scenario {
@@ -80,7 +87,15 @@ impl Scenario {
             has_override: dice.chance(25),
             priced: dice.pick(&[0, 40, 90]),
             awaits_sweep: dice.chance(5),
+            has_batches: dice.chance(40),
+            operators: dice.pick(&[0, 0, 1, 2]),
+            is_encrypted: dice.chance(30),
         }
+    }
+
+    /// Whether the store answers every request, and keeps every lease.
+    pub fn is_healthy(&self) -> bool {
+        self.mishaps == 0 && !self.outages && !self.drops_leases
     }
 
     /// The policy has two editions, and each must find the records that were made under the other.
@@ -99,6 +114,7 @@ fn policy(index: usize) -> Policy {
     let text = format!(
         r#"
         [namespace.default]
+        hold = "{HOLD}ms"
         retention = "{RETENTION}ms"
         abandoned_retention = "{RETENTION}ms"
         fingerprint = "{fingerprint}"

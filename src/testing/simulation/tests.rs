@@ -1,17 +1,25 @@
-use std::{
-    collections::BTreeMap,
-    env, iter,
-    ops::Range,
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    thread,
-};
+use std::{env, thread, time::Instant};
 
-use super::{Defect, Promise, Run, run};
+use super::{Defect, Dice, Promise, Scenario, run, search::search};
 
 const SEEDS_BY_DEFAULT: u64 = 120;
+/// Runs in which nothing happened would break no guarantee, so all of this must happen.
+const EXPECTED: &str = "
+    Acquired Admitted AlreadyCommitted Begun Busy Conflict InProgress LedgerFull NoRecord
+    NotReplayable OutOfTokens QuotaExceeded RateLimited Redacted Replayed ReservationLost Silence
+    StoreUnavailable Unresolved Usage
+    Crash Duplicated KeysRotated Late LeaseDropped Outage Refused ReplyLost RequestLost StoreFull
+    StoreRestart
+    Batch.Reserve:Acquired Batch.Reserve:Conflict Batch.Reserve:InProgress Batch.Reserve:Replayed
+    Batch.Reserve:RateLimited Batch.Reserve:Silence Batch.Reserve:Unresolved
+    Batch.SecondReserve:Conflict Batch.SecondReserve:InProgress Batch.SecondReserve:Preceded
+    Batch.SecondReserve:Replayed Batch.Commit:AlreadyCommitted Batch.Commit:Done
+    Batch.Commit:ReservationLost Batch.Extend:Done Batch.Release:Done
+    Resolve.Happened:Done Resolve.Happened:Silence Resolve.Happened:WrongState
+    Resolve.NoEffect:Done Resolve.NoEffect:NoRecord Resolve.NoEffect:Silence
+    Resolve.NoEffect:WrongState Resolve.TakeOver:Acquired Resolve.TakeOver:Silence
+    Resolve.TakeOver:WrongState Redact:Done Redact:NoRecord Redact:Silence Redact:WrongState
+    Forget:Done Forget:NoRecord Forget:Silence Forget:WrongState";
 
 /// `SEMEL_SEED=n` replays one seed and prints its history. `SEMEL_SEEDS=a..b` runs a range.
 #[test]
@@ -28,51 +36,24 @@ fn the_guarantees_hold() {
         let (start, end) = range.split_once("..").unwrap_or(("0", &range));
         number(start)..number(end)
     });
-    let (seen, failures) = explore(seeds.clone());
-    println!("seeds {seeds:?}: {seen:#?}");
+    let (began, totals) = (Instant::now(), search(seeds.clone()));
+    println!("{totals}: seeds {seeds:?} in {:.0?}", began.elapsed());
+    let failures = totals.failures;
     assert!(failures.is_empty(), "{failures:?} failed; replay one with `make simulate SEED=n`");
-    // Runs in which nothing happened would break no guarantee, so check that everything did happen.
-    let expected = "Acquired Admitted AlreadyCommitted Begun Busy Conflict Crash Duplicated \
-        InProgress Late LeaseDropped LedgerFull NoRecord OutOfTokens Outage QuotaExceeded \
-        RateLimited Refused Replayed ReplyLost RequestLost ReservationLost Silence StoreFull \
-        StoreRestart StoreUnavailable Unresolved Usage";
-    for kind in expected.split(' ').filter(|_| seeds.clone().count() as u64 >= SEEDS_BY_DEFAULT) {
-        assert!(seen.contains_key(kind), "no run had any {kind}");
+    if totals.runs >= SEEDS_BY_DEFAULT {
+        let kinds = EXPECTED.split_whitespace();
+        let missing = Vec::from_iter(kinds.filter(|kind| !totals.seen.contains_key(*kind)));
+        assert!(missing.is_empty(), "no run had any of {missing:?}");
     }
-}
-
-/// Runs the seeds on every core. Returns a count of each kind of reply and fault, and the seeds
-/// that fail.
-fn explore(seeds: Range<u64>) -> (BTreeMap<String, u64>, Vec<u64>) {
-    let (next, findings) = (AtomicU64::new(seeds.start), Mutex::new((BTreeMap::new(), Vec::new())));
-    let work = || {
-        for seed in
-            iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|it| *it < seeds.end)
-        {
-            let Run { history, violations, .. } = run(seed, None);
-            let replies = history.calls.iter().map(|call| kind(&call.reply));
-            let faults = history.faults.iter().map(|(_, fault)| kind(fault));
-            let (seen, failures) = &mut *findings.lock().unwrap();
-            replies.chain(faults).for_each(|kind| *seen.entry(kind).or_default() += 1);
-            if let Some(violation) = violations.first() {
-                println!("seed {seed} breaks {violation}");
-                failures.push(seed);
-            }
-        }
-    };
-    let threads = thread::available_parallelism().unwrap().get();
-    thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
-    findings.into_inner().unwrap()
-}
-
-/// The name of a variant, or of the error in it.
-fn kind(event: &impl std::fmt::Debug) -> String {
-    let text = format!("{event:?}");
-    text.trim_start_matches("Failed(").chars().take_while(char::is_ascii_alphabetic).collect()
 }
 
 #[test]
 fn a_seed_always_gives_the_same_history() {
+    let scenarios = Vec::from_iter((0..10).map(|seed| Scenario::draw(&Dice::new(seed))));
+    assert!(
+        scenarios.iter().any(|it| it.has_batches) && scenarios.iter().any(|it| it.is_encrypted)
+    );
+    assert!(scenarios.iter().any(|it| it.operators > 0));
     for seed in 0..10 {
         // Another thread has other hash seeds and another generator for nonces.
         let again = thread::spawn(move || run(seed, None).history);
@@ -92,7 +73,9 @@ fn assert_caught(defect: Defect, promise: Promise) {
 #[track_caller]
 fn assert_named(defect: Defect, problems: &[&str]) {
     let mut missed = problems.to_vec();
-    let seed = (0..SEEDS_BY_DEFAULT).find(|seed| {
+    let mut seeds =
+        (0..SEEDS_BY_DEFAULT).filter(|it| defect.can_show_in(&Scenario::draw(&Dice::new(*it))));
+    let seed = seeds.find(|seed| {
         let violations = run(*seed, Some(defect)).violations;
         missed.retain(|problem| !violations.iter().any(|it| it.problem.starts_with(problem)));
         missed.is_empty()
@@ -145,4 +128,39 @@ fn the_model_catches_true_costs_that_are_dropped() {
 fn the_model_catches_places_that_are_freed_at_the_wrong_time() {
     assert_named(Defect::LeasesEndEarly, &["too much work", "work in progress has no place"]);
     assert_named(Defect::PlacesAreKept, &["a place has leaked", "it was refused although a place"]);
+}
+
+#[test]
+fn the_model_catches_a_batch_that_acts_as_single_calls() {
+    assert_named(Defect::BatchesAreSplit, &["the second Reserve", "a Reserve in a batch waited"]);
+}
+
+#[test]
+fn the_model_catches_a_verdict_that_is_not_carried_out() {
+    let problems = [
+        "the attempt had been resolved",
+        "it was committed",
+        "the record had been removed",
+        "the hold ended early",
+    ];
+    assert_named(Defect::ResolveDoesNothing, &problems);
+    assert_named(Defect::ResolveAlwaysFrees, &["it was committed"]);
+}
+
+#[test]
+fn the_model_catches_a_redact_that_erases_too_little_or_too_much() {
+    assert_named(Defect::RedactDoesNothing, &["a redacted response came back"]);
+    assert_named(Defect::LargeResponsesStay, &["an erased body is still stored"]);
+    assert_named(Defect::RedactForgets, &["it was committed", "the record vanished"]);
+}
+
+#[test]
+fn the_model_catches_a_forget_that_leaves_the_key_done() {
+    assert_named(Defect::ForgetRedacts, &["the record had been removed", "nobody redacted that"]);
+}
+
+#[test]
+fn the_model_catches_values_that_are_not_sealed_or_cannot_be_opened() {
+    assert_named(Defect::NothingIsSealed, &["a response is", "a checkpoint is", "a label is"]);
+    assert_named(Defect::KeysRotateInOneStep, &["nothing explains the error"]);
 }

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -46,6 +47,8 @@ pub struct Replica {
     /// Cancels the replica's calls, whose clones of the engine would keep a crashed replica
     /// running.
     pub crashed: CancellationToken,
+    /// How many steps of the rotation of encryption keys the replica has taken.
+    pub rotation_step: usize,
     pub clock_error: i64,
     pub cut_off_until: Millis,
     /// The replica's next write of a record applies, and then times out.
@@ -91,17 +94,40 @@ impl World {
 
     /// Makes a call, cancels it if it outlasts `patience`, and adds it to the history.
     pub async fn call(&self, replica: usize, request: Request, patience: Millis) -> Call {
-        let Replica { engine, crashed, doubts, .. } = self.state().replicas[replica].clone();
-        let sent = self.now();
-        let arriving = self.defect.map_or(request, |defect| defect.garble(request));
-        let reply = crashed.run_until_cancelled(self.wire.send(&engine, arriving));
-        let reply = tokio::time::timeout(Duration::from_millis(patience), reply).await;
-        let reply = reply.ok().flatten().unwrap_or(Reply::Silence);
+        self.call_all(replica, &[request], patience).await.remove(0)
+    }
 
-        let mut state = self.state();
+    /// Does the same as [`Self::call`], but sends several requests as one Batch.
+    pub async fn call_all(
+        &self,
+        replica: usize,
+        requests: &[Request],
+        patience: Millis,
+    ) -> Vec<Call> {
+        let Replica { engine, crashed, doubts, .. } = self.state().replicas[replica].clone();
+        let (sent, batch) = (self.now(), (requests.len() > 1).then(|| self.unique_number()));
+        let replies = crashed.run_until_cancelled(self.deliver(&engine, requests));
+        let replies = tokio::time::timeout(Duration::from_millis(patience), replies).await;
+        let replies = replies.ok().flatten().unwrap_or(vec![Reply::Silence; requests.len()]);
+
+        let (mut state, ended) = (self.state(), self.now());
         let troubled = state.replicas[replica].doubts != doubts;
-        let call = Call { replica, sent, ended: self.now(), request, reply, troubled };
-        state.history.calls.push(call.clone());
-        call
+        let call =
+            |(&request, reply)| Call { replica, sent, ended, batch, request, reply, troubled };
+        let calls: Vec<_> = requests.iter().zip(replies).map(call).collect();
+        state.history.calls.extend_from_slice(&calls);
+        calls
+    }
+
+    async fn deliver(&self, engine: &Engine, requests: &[Request]) -> Vec<Reply> {
+        let garble = |&request: &_| self.defect.map_or(request, |defect| defect.garble(request));
+        match Vec::from_iter(requests.iter().map(garble))[..] {
+            [request] if self.defect.is_some_and(|it| it.swallows(request)) => vec![Reply::Done],
+            [request] => vec![self.wire.send(engine, request).await],
+            ref items if self.defect == Some(Defect::BatchesAreSplit) => {
+                join_all(items.iter().map(|item| self.wire.send(engine, *item))).await
+            }
+            ref items => self.wire.send_batch(engine, items).await,
+        }
     }
 }

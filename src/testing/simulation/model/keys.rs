@@ -9,8 +9,8 @@ use super::{Findings, Promise::*};
 use crate::{
     ledger::{Error, Millis},
     testing::simulation::{
-        history::{Attempt, Call, History, Name, Reply, Request},
-        scenario::RETENTION,
+        history::{Attempt, Call, History, Name, Reply, Request, Verdict},
+        scenario::{HOLD, RETENTION},
     },
 };
 
@@ -44,13 +44,14 @@ pub fn check(history: &History, findings: &mut Findings) {
 
 impl Key<'_> {
     fn attempts_are_distinct_and_ordered(&self, grant: &Call, ours: Attempt, to: &mut Findings) {
-        let ask = grant.ask().unwrap();
-        to.require(ours.number == 1 || ask.resume, NoSilentRerun, "it did not resume", &[grant]);
+        let may_be_granted = ours.number == 1 || grant.ask().is_none_or(|ask| ask.resume);
+        to.require(may_be_granted, NoSilentRerun, "it did not resume", &[grant]);
         for (other, theirs) in self.grants().filter(|(other, _)| !std::ptr::eq(*other, grant)) {
             let both = &[grant, other];
             let same_record = ours.record == theirs.record;
             if same_record && ours.number == theirs.number {
-                let is_resend = ask.attempt_id.is_some() && grant.request == other.request;
+                let has_id = grant.ask().is_some_and(|ask| ask.attempt_id.is_some());
+                let is_resend = has_id && grant.request == other.request;
                 to.require(is_resend && ours == theirs, OneHolder, "granted twice", both);
                 continue;
             }
@@ -63,7 +64,7 @@ impl Key<'_> {
 
     fn only_the_latest_attempt_acts(&self, grant: &Call, ours: Attempt, to: &mut Findings) {
         for call in self.calls.iter().filter(|call| call.reply == Reply::Done) {
-            let by = call.by().unwrap();
+            let Some(by) = call.by() else { continue };
             let is_stale = by.fence < ours.fence && grant.precedes(call);
             to.require(!is_stale, Fencing, "it had been taken over", &[grant, call]);
 
@@ -84,12 +85,18 @@ impl Key<'_> {
 
     fn a_hold_lasts(&self, promise: &Call, to: &mut Findings) {
         let Some((ours, until)) = held_until(promise) else { return };
-        let asked = promise.ask().map_or(0, |ask| ask.hold);
+        let asked = match promise.request {
+            Request::Reserve(ask) => ask.hold,
+            Request::Resolve { .. } => HOLD,
+            _ => 0,
+        };
         to.require(until >= promise.sent + asked, OneHolder, "less than asked", &[promise]);
         for call in self.calls.iter().filter(|call| call.ended < until) {
             let shows_it_gone = match call.reply {
                 Reply::Acquired { attempt, .. } => attempt.fence > ours.fence,
-                Reply::Unresolved { .. } | ABSENT => promise.precedes(call),
+                Reply::Unresolved { .. } => promise.precedes(call),
+                ABSENT => shows_absent(call, ours.record) && promise.precedes(call),
+                Reply::Done => resolves(call, ours),
                 LOST => call.by() == Some(ours) && promise.precedes(call),
                 _ => false,
             };
@@ -102,31 +109,40 @@ impl Key<'_> {
     }
 
     fn a_result_stands(&self, proof: &Call, to: &mut Findings) {
-        let Some((record, response)) = result(proof) else { return };
-        let commits = self.calls.iter().filter(|call| {
-            matches!(call.request, Request::Commit { by, response: sent, .. }
-                if (by.record, Some(sent)) == (record, response) && call.sent <= proof.ended)
-        });
-        let Some(commit) = commits.min_by_key(|call| call.sent) else {
+        let Some((record, response)) = proof.result() else { return };
+        let is_garbled = matches!(proof.reply, Reply::Replayed { response: None, .. });
+        let agrees = |other: Option<u32>| response.zip(other).is_none_or(|(a, b)| a == b);
+        let commits = self.calls.iter().filter(|call| call.may_have_applied_by(proof));
+        let commits = commits.filter_map(|call| Some((call, call.commits()?)));
+        let commits = commits.filter(|(_, it)| it.record == record && agrees(Some(it.response)));
+        let last_number = commits.clone().map(|(_, it)| it.number).max();
+        let Some((commit, _)) = commits.min_by_key(|(it, _)| it.sent).filter(|_| !is_garbled)
+        else {
             return to.require(false, OneResult, "nobody committed that", &[proof]);
         };
+        let is_forget = |call: &Call| matches!(call.request, Request::Forget { .. });
         for call in &self.calls {
-            let is_retained = proof.precedes(call)
-                && call.ended < commit.sent + RETENTION
-                && !self.history.dropped_a_lease(commit.sent, call.ended);
-            let stands = match (result(call), &call.reply) {
-                (Some((same, other)), _) if same == record => other == response,
+            let may_be_gone = || {
+                !proof.precedes(call)
+                    || call.ended >= commit.sent + RETENTION
+                    || self.history.dropped_a_lease(commit.sent, call.ended)
+                    || self.operations_by(call, record).any(is_forget)
+            };
+            let stands = match (call.result(), &call.reply) {
+                (Some((same, other)), _) if same == record => agrees(other),
                 (_, Reply::Acquired { attempt, .. }) if attempt.record == record => {
-                    attempt.fence <= commit.by().unwrap().fence && !proof.precedes(call)
+                    Some(attempt.number) <= last_number && !proof.precedes(call)
                 }
-                (_, Reply::Conflict { record: met }) => *met == record || !is_retained,
-                (_, Reply::RateLimited) => true,
+                (_, Reply::Conflict { record: met }) => *met == record || may_be_gone(),
+                (_, Reply::RateLimited | Reply::Failed(Error::WrongState(_))) => true,
+                (_, &ABSENT) if !shows_absent(call, record) => true,
                 (_, reply) if call.by().is_some() => {
-                    call.by() != commit.by()
-                        || !is_retained
+                    // Only the response tells which attempt committed.
+                    (response.is_none() || call.by() != commit.by())
                         || !matches!(*reply, Reply::Done | LOST)
+                        || may_be_gone()
                 }
-                _ => call.is_unanswered() || !is_retained,
+                _ => call.is_unanswered() || may_be_gone(),
             };
             to.require(stands, OneResult, "it was committed", &[proof, call]);
         }
@@ -152,7 +168,7 @@ impl Key<'_> {
         for call in &self.calls {
             let shows_it_gone = match call.acquired() {
                 Some(theirs) => theirs.record != ours.record && theirs.fence > ours.fence,
-                None if call.reply == ABSENT => grant.precedes(call),
+                None if shows_absent(call, ours.record) => grant.precedes(call),
                 // An Extend also fails if the hold has lapsed and its place has been taken.
                 None if is_extend(call) && grant.price().is_some() => false,
                 None => call.reply == LOST && call.by() == Some(ours) && self.none_resumed(call),
@@ -167,20 +183,28 @@ impl Key<'_> {
                     frees(it)
                         || (is_release(it) && (call.reply == LOST || has_expired(it.sent)))
                         || (is_commit(it) && (dropped || has_expired(it.sent)))
+                })
+                || self.operations_by(call, ours.record).any(|it| match it.request {
+                    Request::Forget { .. }
+                    | Request::Resolve { verdict: Verdict::NoEffect, .. } => true,
+                    _ => it.commits().is_some() && (dropped || has_expired(it.sent)),
                 });
             to.require(has_reason, NoSilentRerun, "the record vanished", &[grant, call]);
         }
     }
 
     fn others_are_told_the_truth(&self, grant: &Call, ours: Attempt, to: &mut Findings) {
-        let first = grant.ask().unwrap();
-        for (call, ask) in self.calls.iter().filter_map(|call| Some((call, call.ask()?))) {
+        let asks = self.calls.iter().filter_map(|call| Some((call, call.ask()?, grant.ask()?)));
+        for (call, ask, first) in asks {
             let is_true = match call.reply {
                 Reply::Conflict { record } => record != ours.record || ask.body != first.body,
                 Reply::Acquired { attempt: Attempt { record, .. }, .. }
+                | Reply::NotReplayable { record }
                 | Reply::Replayed { record, .. } => record != ours.record || ask.body == first.body,
                 Reply::InProgress { record, number } => {
-                    let is_resend = ask == first && ask.attempt_id.is_some();
+                    let is_resend = ask == first
+                        && ask.attempt_id.is_some()
+                        && !self.history.repeats_a_key_of_its_batch(call);
                     record != ours.record
                         || (ask.body == first.body && !(is_resend && number == ours.number))
                 }
@@ -208,13 +232,22 @@ impl Key<'_> {
         self.calls.iter().copied().filter(move |call| call.by() == Some(attempt))
     }
 
+    /// The operator's calls on a record that may have taken effect before `call` ended.
+    fn operations_by(&self, call: &Call, record: Name) -> impl Iterator<Item = &Call> {
+        self.calls.iter().copied().filter(move |it| {
+            it.target().is_some_and(|on| on.record == record) && it.may_have_applied_by(call)
+        })
+    }
+
     /// Whether it is certain that no other call took over the attempt that sent `call`.
     fn none_resumed(&self, call: &Call) -> bool {
-        !self.calls.iter().any(|it| {
+        let ours = call.by().unwrap();
+        let is_resumed = self.calls.iter().any(|it| {
             it.sent <= call.ended
                 && it.ask().is_some_and(|ask| ask.resume)
-                && (it.is_in_doubt() || it.acquired().is_some_and(|won| Some(won) != call.by()))
-        })
+                && (it.is_in_doubt() || it.acquired().is_some_and(|won| won != ours))
+        });
+        !is_resumed && !self.operations_by(call, ours.record).any(|it| resolves(it, ours))
     }
 }
 
@@ -226,13 +259,14 @@ fn held_until(call: &Call) -> Option<(Attempt, Millis)> {
     }
 }
 
-/// The record and the response that a call shows to be committed.
-fn result(call: &Call) -> Option<(Name, Option<u32>)> {
-    match (call.request, &call.reply) {
-        (Request::Commit { by, response, .. }, Reply::Done) => Some((by.record, Some(response))),
-        (_, &Reply::Replayed { record, response }) => Some((record, response)),
-        _ => None,
-    }
+/// An operator's call shows only that the record which it names is absent.
+fn shows_absent(call: &Call, record: Name) -> bool {
+    call.reply == ABSENT && call.target().is_none_or(|on| on.record == record)
+}
+
+fn resolves(call: &Call, attempt: Attempt) -> bool {
+    matches!(call.request, Request::Resolve { on, number, .. }
+        if (on.record, number) == (attempt.record, attempt.number))
 }
 
 fn is_commit(call: &Call) -> bool {

@@ -5,7 +5,7 @@ use super::{Findings, Promise::ExactLimits};
 use crate::testing::{
     metering::{NEVER, Periods, Price, Span, Subject, Time, Verdict, Work},
     simulation::{
-        history::{Call, Fault, History, Name, Reply, Request},
+        history::{Attempt, Call, Fault, History, Name, Reply, Request},
         scenario::{DAY, SECOND, Scenario},
         time::MIDNIGHT,
     },
@@ -18,6 +18,7 @@ pub fn check(scenario: &Scenario, history: &History, findings: &mut Findings) {
     let periods = Periods { first_end: MIDNIGHT, length: 31 * DAY, skew: scenario.skew };
     let granted = granted_works(history);
     let works = granted.iter().map(|(_, work)| work.clone()).chain(unseen_works(history));
+    let works = works.chain(history.calls.iter().filter_map(|call| operators_work(history, call)));
     let drops = history.faults.iter().filter(|(_, fault)| *fault == Fault::LeaseDropped);
     let subject =
         Subject { works: works.collect(), dropped_leases: drops.map(|(at, _)| *at).collect() };
@@ -85,6 +86,27 @@ fn work(history: &History, grant: &Call, price: Price) -> Work {
         }
     }
     work
+}
+
+/// An operator who takes over starts from an estimate of 0, and takes no place. The true cost counts if
+/// the limit applied to the last attempt that a Reserve began.
+fn operators_work(history: &History, takeover: &Call) -> Option<Work> {
+    let ours = takeover.target().and(takeover.acquired())?;
+    let grant_of = |number| {
+        let is_it = |it: Attempt| (it.record, it.number) == (ours.record, number);
+        history.calls.iter().find(|call| call.acquired().is_some_and(is_it))
+    };
+    let mut earlier = (1..ours.number).rev().map(grant_of);
+    let reserve = earlier.find(|grant| grant.is_none_or(|it| it.ask().is_some())).flatten();
+
+    let mut work = work(history, takeover, Price { plan: "", estimate: None });
+    match reserve {
+        Some(reserve) if reserve.price().is_none() => return None,
+        Some(_) => {}
+        // Nobody heard of that attempt, so the cost may or may not count.
+        None => work.endings.iter_mut().for_each(|(ending, _)| ending.ended = NEVER),
+    }
+    Some(Work { holds: Vec::new(), lapsed_by: 0, ..work })
 }
 
 /// A restart of the store gives every lease its full time again.

@@ -1,9 +1,12 @@
 //! The guarantees, as rules over a history. They share no code with the ledger.
 
+mod batches;
 mod keys;
 mod limits;
 mod metering;
+mod operator;
 mod quotas;
+mod secrets;
 
 use std::fmt;
 
@@ -26,6 +29,8 @@ pub enum Promise {
     /// Every refusal and error has its cause.
     TrueAnswers,
     Progress,
+    /// What is sealed or erased cannot be read.
+    Secrecy,
 }
 
 #[derive(Debug)]
@@ -66,6 +71,9 @@ impl Findings {
 pub fn check(scenario: &Scenario, history: &History) -> Vec<Violation> {
     let mut findings = Findings::default();
     keys::check(history, &mut findings);
+    operator::check(history, &mut findings);
+    batches::check(scenario, history, &mut findings);
+    secrets::check(scenario, history, &mut findings);
     limits::check(scenario, history, &mut findings);
     metering::check(scenario, history, &mut findings);
     quotas::check(scenario, history, &mut findings);
@@ -73,21 +81,22 @@ pub fn check(scenario: &Scenario, history: &History) -> Vec<Violation> {
     findings.0
 }
 
-/// A large response is read after its record, and both can expire in between.
-fn may_meet_expiry(history: &History, call: &Call) -> bool {
+/// A large response is read after its record, and can expire or be erased in between.
+fn may_lose_its_response(history: &History, call: &Call) -> bool {
     let key = match call.request {
         Request::Get { key } => key,
         Request::Reserve(ask) => ask.key,
         _ => return false,
     };
-    history.calls.iter().any(|commit| {
-        matches!(commit.request, Request::Commit { by, .. } if by.key == key)
-            && commit.sent + RETENTION <= call.ended
+    history.calls.iter().filter(|it| it.key() == Some(key)).any(|it| match it.request {
+        Request::Redact { .. } | Request::Forget { .. } => {
+            it.may_have_applied_by(call) && (it.is_in_doubt() || !it.precedes(call))
+        }
+        _ => it.commits().is_some() && it.sent + RETENTION <= call.ended,
     })
 }
 
 fn failures(scenario: &Scenario, history: &History, findings: &mut Findings) {
-    let is_healthy = scenario.mishaps == 0 && !scenario.outages && !scenario.drops_leases;
     for call in &history.calls {
         let is_cut_off = history.faults.iter().any(|(_, fault)| {
             matches!(fault, Fault::Outage { replica, during }
@@ -103,9 +112,10 @@ fn failures(scenario: &Scenario, history: &History, findings: &mut Findings) {
 
         let has_cause = match &call.reply {
             Reply::Failed(Error::StoreUnavailable) => {
-                !is_healthy || scenario.fills_up || may_meet_expiry(history, call)
+                !scenario.is_healthy() || scenario.fills_up || may_lose_its_response(history, call)
             }
             Reply::Failed(Error::LedgerFull) => scenario.fills_up,
+            Reply::Failed(Error::WrongState(_)) => call.target().is_some(),
             Reply::Failed(Error::NoRecord | Error::ReservationLost | Error::AlreadyCommitted) => {
                 true
             }

@@ -6,7 +6,7 @@ use super::{Findings, Promise::ExactQuotas};
 use crate::{
     ledger::Millis,
     testing::simulation::{
-        history::{Call, History, Reply, Request},
+        history::{Call, History, Reply, Request, Verdict},
         scenario::{QUOTA_MAX, Scenario, expiry},
     },
 };
@@ -54,6 +54,9 @@ fn claim<'a>(scenario: &Scenario, history: &History, call: &'a Call) -> Option<C
         | Request::Commit { by, give_back: true, .. } => {
             // A Release or a Commit gives this claim back only if it is for the same record.
             call.acquired().is_some_and(|attempt| attempt.record == by.record)
+        }
+        Request::Resolve { on, verdict: Verdict::NoEffect, .. } => {
+            call.record_shown() == Some(on.record) && (it.has_succeeded() || it.is_in_doubt())
         }
         _ => gives_back(it, resource),
     };
