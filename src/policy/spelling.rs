@@ -124,3 +124,31 @@ fn tidy(path: &str) -> String {
     }
     if tidy.is_empty() { "/".to_owned() } else { tidy }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `canonical` and `readings` skip all their work for a plain path, so none of it may apply.
+    #[test]
+    fn a_plain_path_is_one_that_nothing_would_change() {
+        let pieces = (0..=0x7f_u8).map(|byte| char::from(byte).to_string());
+        let longer = ["", "É", "..", "%2f", "%41", ".json", "07", "/a"].map(String::from);
+        let pieces: Vec<_> = pieces.chain(longer).collect();
+        let mut plain = 0;
+        for (first, second) in pieces.iter().flat_map(|a| pieces.iter().map(move |b| (a, b))) {
+            for (before, after) in [("", ""), ("/", ""), ("/a", ""), ("/a/", "7"), ("/", "/b")] {
+                let path = format!("{before}{first}{second}{after}");
+                if !is_plain(&path) {
+                    continue;
+                }
+                plain += 1;
+                assert_eq!(fold(&path).as_ref(), Some(&path));
+                assert!(STEPS.iter().all(|step| step(&path).is_none()), "{path:?}");
+                assert_eq!((&tidy(&path), split_suffix(&path)), (&path, None));
+                assert!(path.split('/').all(|it| plain_number(it) == it), "{path:?}");
+            }
+        }
+        assert!(plain > 1000 && is_plain("/v1/shops/7/pay_outs-2"));
+    }
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::rule::{Rule, subject_as_given};
+use super::rule::{Rule, counters};
 use crate::{
     ledger::{
         Decision, Draft, Error, Keyring, Millis, NamespaceId, Namespaces, Stop, counter,
@@ -44,7 +44,7 @@ impl SetOverride {
         if let (Err(error), Some(_)) = (&rule, wanted.max) {
             return Err(error.clone());
         }
-        let as_given = |_| vec![subject_as_given(&namespace.name, &wanted.rule, &wanted.subject)];
+        let as_given = |_| vec![Subject::as_given(&namespace.name, &wanted.rule, &wanted.subject)];
         let subjects = rule.as_ref().map_or_else(as_given, Rule::subjects);
         Ok(Self { namespace: id, subjects, rule, wanted })
     }
@@ -83,7 +83,7 @@ impl Decision for SetOverride {
     const FINISHES: bool = true;
 
     fn roots(&self) -> Vec<Bytes> {
-        self.subjects.iter().map(|subject| subject.counter()).collect()
+        counters(&self.subjects)
     }
 
     fn decide(&self, draft: &mut Draft) -> Result<Self::Answer, Stop> {

@@ -79,7 +79,7 @@ impl Rule {
     }
 
     pub fn roots(&self) -> Vec<Bytes> {
-        self.subjects().iter().map(|subject| subject.counter()).collect()
+        counters(&self.subjects())
     }
 
     /// Reading may first remove expired claims or lapsed places, in steps of their own.
@@ -95,12 +95,12 @@ impl Rule {
     }
 }
 
-/// A hash in hex, which names a subject without showing its values.
-pub fn subject_hash(namespace: &str, rule: &str, values: &Attributes) -> String {
-    hex::encode(subject_as_given(NamespaceId::full_name(namespace), rule, values).0)
+/// The roots of a call about these subjects.
+pub fn counters(subjects: &[Subject]) -> Vec<Bytes> {
+    subjects.iter().map(|subject| subject.counter()).collect()
 }
 
-/// This needs no policy, so it also names the subjects of a rule that is gone.
-pub fn subject_as_given(namespace: &str, rule: &str, values: &Attributes) -> Subject {
-    Subject::of(namespace, rule, values.iter().map(|(name, value)| [name.as_str(), value]))
+/// A hash in hex, which names a subject without showing its values.
+pub fn subject_hash(namespace: &str, rule: &str, values: &Attributes) -> String {
+    hex::encode(Subject::as_given(NamespaceId::full_name(namespace), rule, values).0)
 }

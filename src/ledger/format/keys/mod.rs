@@ -5,6 +5,8 @@
 
 mod handles;
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
@@ -26,6 +28,7 @@ const MARKER: &[u8] = b"h";
 const DUE: &[u8] = b"d";
 
 pub const RECORDS: Bytes = Bytes::from_static(RECORD);
+pub const COUNTERS: Bytes = Bytes::from_static(COUNTER);
 pub const DUES: Bytes = Bytes::from_static(DUE);
 pub const TURNS: Bytes = Bytes::from_static(b"t");
 /// Every turn is for a counter. Unlike [`TURNS`], this leaves out a ledger at `/semel/test`.
@@ -145,6 +148,16 @@ impl Subject {
         values: impl IntoIterator<Item = [&'a str; 2]>,
     ) -> Self {
         Self(hash([namespace, rule].into_iter().chain(values.into_iter().flatten())))
+    }
+
+    /// This needs no policy, so it also names the subjects of a rule that is gone.
+    pub fn as_given(namespace: &str, rule: &str, values: &BTreeMap<String, String>) -> Self {
+        Self::of(namespace, rule, values.iter().map(|(name, value)| [name.as_str(), value]))
+    }
+
+    /// The inverse of [`Self::counter`].
+    pub fn of_counter(key: &[u8]) -> Option<Self> {
+        key.strip_prefix(COUNTER)?.try_into().ok().map(Self)
     }
 
     pub fn counter(self) -> Bytes {
