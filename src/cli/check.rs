@@ -1,4 +1,5 @@
-//! `semel check`, which validates a policy and says how it understood the limits.
+//! `semel check`, which validates a policy, says how it understood the limits, and warns of routes
+//! that become exempt.
 
 use std::path::Path;
 
@@ -7,11 +8,10 @@ use super::{
     reload::{self, File},
     serve,
 };
-use crate::policy::{Algorithm, Limit, Namespace};
+use crate::policy::{Algorithm, Limit, Namespace, Policy};
 
-pub fn run(file: &Path) -> anyhow::Result<()> {
-    let text = reload::read_text(file)?;
-    let policy = serve::parse_policy(&[File { name: file.display().to_string(), text }])?;
+pub fn run(file: &Path, previous: Option<&Path>) -> anyhow::Result<()> {
+    let (policy, previous) = (read(file)?, previous.map(read).transpose()?);
     let counts = policy.namespaces().map(|namespace| {
         let counts = [namespace.limits.len(), namespace.quotas.len(), namespace.ceilings.len()];
         let [limits, quotas, ceilings] = counts.map(|count| count.to_string());
@@ -27,7 +27,40 @@ pub fn run(file: &Path) -> anyhow::Result<()> {
         text += "\n";
         text += &output::titled_table(["LIMIT", "ALLOWS", "PER", "PLANS"], limits);
     }
-    Ok(output::print(text.as_bytes())?)
+    output::print(text.as_bytes())?;
+
+    match previous {
+        Some(previous) => warn_of_new_exemptions(&policy, &previous),
+        None if policy.namespaces().all(|namespace| namespace.exempt.is_empty()) => {}
+        None => eprintln!(
+            "warning: this policy has exempt routes. If one was not exempt before, its committed \
+             keys run again when they are retried. To find out, add --previous OLD_POLICY."
+        ),
+    }
+    Ok(())
+}
+
+fn read(file: &Path) -> anyhow::Result<Policy> {
+    let text = reload::read_text(file)?;
+    serve::parse_policy(&[File { name: file.display().to_string(), text }])
+}
+
+fn warn_of_new_exemptions(policy: &Policy, previous: &Policy) {
+    for namespace in policy.namespaces() {
+        let name = &namespace.name;
+        let Some(old) = previous.namespace(name) else { continue };
+        for route in namespace.routes_exempted_since(old) {
+            eprintln!(
+                "warning: in the namespace {name}, {} becomes exempt, so its committed keys run \
+                 again when they are retried. They are kept for {}.",
+                output::escaped(&route),
+                duration::show(old.retention.as_secs())
+            );
+        }
+        if namespace.makes_keys_optional_since(old) {
+            eprintln!("warning: in the namespace {name}, requests without a key become exempt.");
+        }
+    }
 }
 
 fn limit_row(namespace: &Namespace, limit: &Limit) -> [String; 4] {

@@ -33,6 +33,9 @@ enum Command {
     Check {
         /// The policy file
         file: PathBuf,
+        /// The policy that it replaces, to name the routes that become exempt
+        #[arg(long, value_name = "FILE")]
+        previous: Option<PathBuf>,
     },
     /// Make a token, and its entry for the clients file
     Token(token::Args),
@@ -59,7 +62,7 @@ pub async fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(args) => serve::run(*args).await,
         Command::Gateway(args) => gateway::run(*args).await,
-        Command::Check { file } => check::run(&file),
+        Command::Check { file, previous } => check::run(&file, previous.as_deref()),
         Command::Token(args) => token::run(args),
         Command::Operator(command) => command.run().await,
         Command::Doctor(args) => doctor::run(*args).await,

@@ -1,6 +1,6 @@
 //! `semel serve`.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
@@ -19,7 +19,7 @@ use crate::{
     engine::{self, Engine},
     grpc,
     ledger::Keyring,
-    policy::{Policy, SCOPE},
+    policy::{Namespace, Policy, SCOPE},
     telemetry,
     transfer::Gate,
 };
@@ -133,13 +133,35 @@ pub fn parse_policy(files: &[File]) -> anyhow::Result<Policy> {
 }
 
 async fn apply_policies(engine: Engine, mut old: Policy, mut policies: watch::Receiver<Policy>) {
+    // A namespace's records outlast it, so one that returns is compared with how it last was.
+    let mut last_seen = BTreeMap::new();
     while policies.changed().await.is_ok() {
+        last_seen.extend(old.namespaces().map(|it| (it.name.clone(), it.clone())));
         let new = policies.borrow_and_update().clone();
         engine.set_policy(new.clone());
         for rule in new.rules_restarted_since(&old) {
             tracing::warn!(rule, "this rule counts from zero, unless it had this form before");
         }
+        for namespace in new.namespaces() {
+            if let Some(old) = last_seen.get(&namespace.name) {
+                warn_of_new_exemptions(namespace, old);
+            }
+        }
         old = new;
+    }
+}
+
+fn warn_of_new_exemptions(new: &Namespace, old: &Namespace) {
+    let (namespace, routes) = (new.name.as_str(), new.routes_exempted_since(old).join(", "));
+    if !routes.is_empty() {
+        tracing::warn!(
+            namespace,
+            routes,
+            "these routes became exempt, so their committed keys run again when they are retried"
+        );
+    }
+    if new.makes_keys_optional_since(old) {
+        tracing::warn!(namespace, "requests without a key became exempt");
     }
 }
 

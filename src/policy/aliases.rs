@@ -34,6 +34,11 @@ impl Aliases {
         names
     }
 
+    /// The leading segments that are rewritten.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|alias| alias.from.as_str())
+    }
+
     /// The same aliases, with both sides of each in another spelling.
     pub fn respelled(&self, respell: fn(&str) -> String) -> Self {
         let respell = |alias: &Alias| Alias { from: respell(&alias.from), to: respell(&alias.to) };

@@ -3,6 +3,7 @@
 mod aliases;
 mod decimal;
 mod error;
+mod exemptions;
 mod ignored;
 mod key;
 mod namespace;

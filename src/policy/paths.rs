@@ -13,7 +13,7 @@ use super::spelling;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Paths {
     is_exact: bool,
-    aliases: Aliases,
+    pub(super) aliases: Aliases,
     /// The same aliases, each in its canonical spelling.
     canonical_aliases: Aliases,
 }

@@ -8,18 +8,20 @@ use super::setting::Setting;
 
 /// Routes that may overlap: a request matches when any of them does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Routes(Vec<Route>);
+pub struct Routes(pub(super) Vec<Route>);
 
-/// In both fields, `None` stands for `*`.
+/// In `method` and `path`, `None` stands for `*`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Route {
-    method: Option<String>,
-    path: Option<Pattern>,
+pub(super) struct Route {
+    pub method: Option<String>,
+    pub path: Option<Pattern>,
+    /// For messages.
+    pub text: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Pattern {
-    exact: Vec<Segment>,
+pub(super) struct Pattern {
+    pub exact: Vec<Segment>,
     /// The pattern in canonical spelling, for matching the readings of a path.
     canonical: Vec<Segment>,
     /// The names of the placeholders, in order.
@@ -27,7 +29,7 @@ struct Pattern {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Segment {
+pub(super) enum Segment {
     Literal(String),
     /// `{name}`, with any text around it, as in `{id}:cancel`.
     Placeholder {
@@ -63,6 +65,10 @@ impl Routes {
                 || readings.any(|reading| path_matches(&pattern.canonical, reading))
         };
         self.0.iter().any(|route| route.may_take(target) && route.path.as_ref().is_none_or(fits))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// For each route, whether it has a parameter of this name.
@@ -108,7 +114,11 @@ impl Routes {
 
     /// Every path, for each of `methods`.
     pub(super) fn of_methods(methods: &[&str]) -> Self {
-        let route = |&method: &&str| Route { method: Some(method.to_owned()), path: None };
+        let route = |&method: &&str| Route {
+            method: Some(method.to_owned()),
+            path: None,
+            text: format!("{method} *"),
+        };
         Self(methods.iter().map(route).collect())
     }
 
@@ -139,8 +149,9 @@ impl Route {
             _ if method.bytes().all(is_method) => Some(method.to_ascii_uppercase()),
             _ => return Err("the method must be one HTTP method, or `*`"),
         };
+        let text = format!("{} {path}", method.as_deref().unwrap_or("*"));
         let path = (path != "*").then(|| Pattern::parse(path, paths)).transpose()?;
-        Ok(Self { method, path })
+        Ok(Self { method, path, text })
     }
 }
 
@@ -193,7 +204,7 @@ fn parse_segment(text: &str) -> Result<Segment, &'static str> {
     }
 }
 
-fn path_matches(segments: &[Segment], path: &str) -> bool {
+pub(super) fn path_matches(segments: &[Segment], path: &str) -> bool {
     match_path(segments, path, |_| {})
 }
 

@@ -1,6 +1,7 @@
 //! Policies as their authors write them.
 
 mod decimals;
+mod exemptions;
 mod files;
 mod matching;
 mod mistakes;
