@@ -10,7 +10,7 @@ use super::{
     scan::{MIN_PAGE, Scan},
 };
 use crate::{
-    ledger::{self, ClaimsListing, Error, RecordsListing, most_read},
+    ledger::{self, ClaimsListing, Error, Finding, RecordsListing, Stranded, most_read},
     memory::Room,
     proto,
     store::{Entry, MAX_STEPS, Read, Step, StepResult},
@@ -18,7 +18,7 @@ use crate::{
 
 /// A page of this size is well within the 4 MiB of a gRPC message.
 const MAX_PAGE_BYTES: usize = 2 << 20;
-/// How many records a filtered listing looks at for one page.
+/// How many records or counters a filtered listing looks at for one page.
 const MAX_EXAMINED: usize = 1000;
 
 impl Engine {
@@ -78,6 +78,36 @@ impl Engine {
         let claims = entries.iter().map(|entry| listing.claim(&keyring, entry, now));
         let claims = fill(&mut scan, &entries, claims, size)?;
         Ok(proto::ListClaimsResponse { claims, usage: Some(usage), next_page_token: scan.token() })
+    }
+
+    pub async fn list_stranded_claims(
+        &self,
+        request: proto::ListStrandedClaimsRequest,
+        context: &Context,
+    ) -> Result<proto::ListStrandedClaimsResponse, Error> {
+        let proto::ListStrandedClaimsRequest { namespace, quota, subject, .. } = &request;
+        let stranded = Stranded::new(&self.namespaces(), namespace, quota, subject)?;
+        let size = ledger::page_size(request.page_size)?;
+        let mut scan = Scan::resume(stranded.prefix(), &request.page_token)?;
+        let (entries, _room) =
+            self.read_page(stranded.prefix(), &mut scan, MAX_EXAMINED, context).await?;
+
+        let keyring = self.shared.keyring();
+        let mut page = proto::ListStrandedClaimsResponse::default();
+        for entry in &entries {
+            match stranded.examine(&keyring, entry) {
+                Finding::Stranded(_) if page.subjects.len() == size => {
+                    scan.rewind(entry.key.clone());
+                    break;
+                }
+                Finding::Stranded(subject) => page.subjects.push(subject),
+                Finding::Unidentified => page.unidentified += 1,
+                Finding::Unreadable => page.unreadable += 1,
+                Finding::Nothing => {}
+            }
+        }
+        page.next_page_token = scan.token();
+        Ok(page)
     }
 
     /// Reads about `size` entries under `prefix`, or fewer if they are large. A store cannot limit

@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     ledger::{
-        Admit, Commit, Decision, Error, Extend, Forget, Get, Judged, ReadUsage, Redact, Release,
-        Report, Reserve, Reserved, ResetUsage, Resolve, Saved, SetOverride, Settle,
-        ShouldRateLimit, Try, UNWRITTEN, UpdateClaims,
+        Admit, ClearStranded, Commit, Decision, Error, Extend, Forget, Get, Judged, ReadUsage,
+        Redact, Release, Report, Reserve, Reserved, ResetUsage, Resolve, Saved, SetOverride,
+        Settle, ShouldRateLimit, Try, UNWRITTEN, UpdateClaims,
     },
     proto,
     store::{Read, Revision, Seen},
@@ -26,6 +26,8 @@ use crate::{
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 /// A duplicate stops waiting this long before its caller's deadline, to answer IN_PROGRESS in time.
 const TIME_TO_ANSWER: Duration = Duration::from_millis(200);
+/// ClearStrandedClaims starts no further step after this long, so that it ends before its deadline.
+const TIME_TO_CLEAR: Duration = Duration::from_secs(1);
 
 /// A Reserve's answer, and what telemetry wants to know of it.
 pub struct Replied<R> {
@@ -233,6 +235,24 @@ impl Engine {
         context: &Context,
     ) -> Answer<proto::ResetUsageResponse> {
         self.run(ResetUsage::new(&self.namespaces(), &request)?, context).await
+    }
+
+    pub async fn clear_stranded_claims(
+        &self,
+        request: proto::ClearStrandedClaimsRequest,
+        context: &Context,
+    ) -> Answer<proto::ClearStrandedClaimsResponse> {
+        // Each step looks at the policy anew, so the clearing stops if the quota returns.
+        let step = || ClearStranded::new(&self.namespaces(), &request);
+        let began = Instant::now();
+        let mut total = self.run(step()?, context).await?;
+        while total.remaining > 0 && began.elapsed() < TIME_TO_CLEAR {
+            // This call has changed something, so it must not end as a refusal. The next one will.
+            let Ok(more) = self.run(step()?, context).await else { break };
+            total.cleared += more.cleared;
+            total.remaining = more.remaining;
+        }
+        Ok(total)
     }
 
     pub(super) async fn run<D: Decision>(

@@ -60,6 +60,9 @@ static METHODS: &[Method] = &methods! {
     Admin / ResetUsage: Finishing,
     Admin / ListOverrides: Mixed,
     Admin / ListClaims: Mixed,
+    // Tidying up can wait.
+    Admin / ListStrandedClaims: Starting,
+    Admin / ClearStrandedClaims: Starting,
 };
 
 /// Envoy sends this call before work begins, and also to report what work has cost.

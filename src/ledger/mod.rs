@@ -42,7 +42,7 @@ pub use self::{
         sizes::most_read,
     },
     limits::{Admit, Judged, Report, Settle, ShouldRateLimit},
-    quotas::{ClaimsListing, Reap, UpdateClaims},
+    quotas::{ClaimsListing, ClearStranded, Finding, Reap, Stranded, UpdateClaims},
     records::{
         Commit, Extend, Forget, Get, RecordsListing, Redact, Release, Reserve, Reserved, Resolve,
         Saved, Sweep, Ticks, Try,

@@ -1064,6 +1064,340 @@ func (x *ListClaimsResponse) GetNextPageToken() string {
 	return ""
 }
 
+type ListStrandedClaimsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It need not be in the policy any more.
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// If this is set, only this quota's subjects are listed.
+	Quota string `protobuf:"bytes,2,opt,name=quota,proto3" json:"quota,omitempty"`
+	// If this is set, only this subject of `quota` is listed, even if its claims are unidentified.
+	// Give a value for each name that was in the quota's `per`.
+	Subject       map[string]string `protobuf:"bytes,3,rep,name=subject,proto3" json:"subject,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	PageSize      int32             `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string            `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListStrandedClaimsRequest) Reset() {
+	*x = ListStrandedClaimsRequest{}
+	mi := &file_semel_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListStrandedClaimsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListStrandedClaimsRequest) ProtoMessage() {}
+
+func (x *ListStrandedClaimsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_semel_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListStrandedClaimsRequest.ProtoReflect.Descriptor instead.
+func (*ListStrandedClaimsRequest) Descriptor() ([]byte, []int) {
+	return file_semel_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListStrandedClaimsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListStrandedClaimsRequest) GetQuota() string {
+	if x != nil {
+		return x.Quota
+	}
+	return ""
+}
+
+func (x *ListStrandedClaimsRequest) GetSubject() map[string]string {
+	if x != nil {
+		return x.Subject
+	}
+	return nil
+}
+
+func (x *ListStrandedClaimsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListStrandedClaimsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListStrandedClaimsResponse struct {
+	state    protoimpl.MessageState                `protogen:"open.v1"`
+	Subjects []*ListStrandedClaimsResponse_Subject `protobuf:"bytes,1,rep,name=subjects,proto3" json:"subjects,omitempty"`
+	// How many subjects this page passed over, in any namespace, because nothing says which quota
+	// their claims are under. Version 0.1.0 stored claims in that way.
+	Unidentified uint64 `protobuf:"varint,2,opt,name=unidentified,proto3" json:"unidentified,omitempty"`
+	// How many counters this page passed over, in any namespace, because they cannot be read.
+	Unreadable    uint64 `protobuf:"varint,3,opt,name=unreadable,proto3" json:"unreadable,omitempty"`
+	NextPageToken string `protobuf:"bytes,4,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListStrandedClaimsResponse) Reset() {
+	*x = ListStrandedClaimsResponse{}
+	mi := &file_semel_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListStrandedClaimsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListStrandedClaimsResponse) ProtoMessage() {}
+
+func (x *ListStrandedClaimsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_semel_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListStrandedClaimsResponse.ProtoReflect.Descriptor instead.
+func (*ListStrandedClaimsResponse) Descriptor() ([]byte, []int) {
+	return file_semel_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ListStrandedClaimsResponse) GetSubjects() []*ListStrandedClaimsResponse_Subject {
+	if x != nil {
+		return x.Subjects
+	}
+	return nil
+}
+
+func (x *ListStrandedClaimsResponse) GetUnidentified() uint64 {
+	if x != nil {
+		return x.Unidentified
+	}
+	return 0
+}
+
+func (x *ListStrandedClaimsResponse) GetUnreadable() uint64 {
+	if x != nil {
+		return x.Unreadable
+	}
+	return 0
+}
+
+func (x *ListStrandedClaimsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type ClearStrandedClaimsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The `quota` and `id` of a listed subject.
+	Quota     string `protobuf:"bytes,2,opt,name=quota,proto3" json:"quota,omitempty"`
+	SubjectId string `protobuf:"bytes,3,opt,name=subject_id,json=subjectId,proto3" json:"subject_id,omitempty"`
+	// The listing's `subject`, if it had one.
+	Subject       map[string]string `protobuf:"bytes,4,rep,name=subject,proto3" json:"subject,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClearStrandedClaimsRequest) Reset() {
+	*x = ClearStrandedClaimsRequest{}
+	mi := &file_semel_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClearStrandedClaimsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClearStrandedClaimsRequest) ProtoMessage() {}
+
+func (x *ClearStrandedClaimsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_semel_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClearStrandedClaimsRequest.ProtoReflect.Descriptor instead.
+func (*ClearStrandedClaimsRequest) Descriptor() ([]byte, []int) {
+	return file_semel_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ClearStrandedClaimsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ClearStrandedClaimsRequest) GetQuota() string {
+	if x != nil {
+		return x.Quota
+	}
+	return ""
+}
+
+func (x *ClearStrandedClaimsRequest) GetSubjectId() string {
+	if x != nil {
+		return x.SubjectId
+	}
+	return ""
+}
+
+func (x *ClearStrandedClaimsRequest) GetSubject() map[string]string {
+	if x != nil {
+		return x.Subject
+	}
+	return nil
+}
+
+type ClearStrandedClaimsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cleared       uint64                 `protobuf:"varint,1,opt,name=cleared,proto3" json:"cleared,omitempty"`
+	Remaining     uint64                 `protobuf:"varint,2,opt,name=remaining,proto3" json:"remaining,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClearStrandedClaimsResponse) Reset() {
+	*x = ClearStrandedClaimsResponse{}
+	mi := &file_semel_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClearStrandedClaimsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClearStrandedClaimsResponse) ProtoMessage() {}
+
+func (x *ClearStrandedClaimsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_semel_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClearStrandedClaimsResponse.ProtoReflect.Descriptor instead.
+func (*ClearStrandedClaimsResponse) Descriptor() ([]byte, []int) {
+	return file_semel_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ClearStrandedClaimsResponse) GetCleared() uint64 {
+	if x != nil {
+		return x.Cleared
+	}
+	return 0
+}
+
+func (x *ClearStrandedClaimsResponse) GetRemaining() uint64 {
+	if x != nil {
+		return x.Remaining
+	}
+	return 0
+}
+
+type ListStrandedClaimsResponse_Subject struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Quota string                 `protobuf:"bytes,1,opt,name=quota,proto3" json:"quota,omitempty"`
+	// A hash of the subject, whose values the ledger does not store.
+	Id            string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Claims        uint64 `protobuf:"varint,3,opt,name=claims,proto3" json:"claims,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListStrandedClaimsResponse_Subject) Reset() {
+	*x = ListStrandedClaimsResponse_Subject{}
+	mi := &file_semel_v1_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListStrandedClaimsResponse_Subject) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListStrandedClaimsResponse_Subject) ProtoMessage() {}
+
+func (x *ListStrandedClaimsResponse_Subject) ProtoReflect() protoreflect.Message {
+	mi := &file_semel_v1_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListStrandedClaimsResponse_Subject.ProtoReflect.Descriptor instead.
+func (*ListStrandedClaimsResponse_Subject) Descriptor() ([]byte, []int) {
+	return file_semel_v1_admin_proto_rawDescGZIP(), []int{18, 0}
+}
+
+func (x *ListStrandedClaimsResponse_Subject) GetQuota() string {
+	if x != nil {
+		return x.Quota
+	}
+	return ""
+}
+
+func (x *ListStrandedClaimsResponse_Subject) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ListStrandedClaimsResponse_Subject) GetClaims() uint64 {
+	if x != nil {
+		return x.Claims
+	}
+	return 0
+}
+
 var File_semel_v1_admin_proto protoreflect.FileDescriptor
 
 const file_semel_v1_admin_proto_rawDesc = "" +
@@ -1152,7 +1486,40 @@ const file_semel_v1_admin_proto_rawDesc = "" +
 	"\x12ListClaimsResponse\x12'\n" +
 	"\x06claims\x18\x01 \x03(\v2\x0f.semel.v1.ClaimR\x06claims\x12%\n" +
 	"\x05usage\x18\x02 \x01(\v2\x0f.semel.v1.UsageR\x05usage\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken2\xbd\x04\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\x93\x02\n" +
+	"\x19ListStrandedClaimsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05quota\x18\x02 \x01(\tR\x05quota\x12J\n" +
+	"\asubject\x18\x03 \x03(\v20.semel.v1.ListStrandedClaimsRequest.SubjectEntryR\asubject\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x1a:\n" +
+	"\fSubjectEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x02\n" +
+	"\x1aListStrandedClaimsResponse\x12H\n" +
+	"\bsubjects\x18\x01 \x03(\v2,.semel.v1.ListStrandedClaimsResponse.SubjectR\bsubjects\x12\"\n" +
+	"\funidentified\x18\x02 \x01(\x04R\funidentified\x12\x1e\n" +
+	"\n" +
+	"unreadable\x18\x03 \x01(\x04R\n" +
+	"unreadable\x12&\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\x1aG\n" +
+	"\aSubject\x12\x14\n" +
+	"\x05quota\x18\x01 \x01(\tR\x05quota\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
+	"\x06claims\x18\x03 \x01(\x04R\x06claims\"\xf8\x01\n" +
+	"\x1aClearStrandedClaimsRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x14\n" +
+	"\x05quota\x18\x02 \x01(\tR\x05quota\x12\x1d\n" +
+	"\n" +
+	"subject_id\x18\x03 \x01(\tR\tsubjectId\x12K\n" +
+	"\asubject\x18\x04 \x03(\v21.semel.v1.ClearStrandedClaimsRequest.SubjectEntryR\asubject\x1a:\n" +
+	"\fSubjectEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
+	"\x1bClearStrandedClaimsResponse\x12\x18\n" +
+	"\acleared\x18\x01 \x01(\x04R\acleared\x12\x1c\n" +
+	"\tremaining\x18\x02 \x01(\x04R\tremaining2\x82\x06\n" +
 	"\x05Admin\x12J\n" +
 	"\vListRecords\x12\x1c.semel.v1.ListRecordsRequest\x1a\x1d.semel.v1.ListRecordsResponse\x12>\n" +
 	"\aResolve\x12\x18.semel.v1.ResolveRequest\x1a\x19.semel.v1.ResolveResponse\x12;\n" +
@@ -1163,7 +1530,9 @@ const file_semel_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"ResetUsage\x12\x1b.semel.v1.ResetUsageRequest\x1a\x1c.semel.v1.ResetUsageResponse\x12G\n" +
 	"\n" +
-	"ListClaims\x12\x1b.semel.v1.ListClaimsRequest\x1a\x1c.semel.v1.ListClaimsResponseB8\n" +
+	"ListClaims\x12\x1b.semel.v1.ListClaimsRequest\x1a\x1c.semel.v1.ListClaimsResponse\x12_\n" +
+	"\x12ListStrandedClaims\x12#.semel.v1.ListStrandedClaimsRequest\x1a$.semel.v1.ListStrandedClaimsResponse\x12b\n" +
+	"\x13ClearStrandedClaims\x12$.semel.v1.ClearStrandedClaimsRequest\x1a%.semel.v1.ClearStrandedClaimsResponseB8\n" +
 	"\bsemel.v1B\n" +
 	"AdminProtoP\x01Z\x1esemel.invalid/semel/v1;semelv1b\x06proto3"
 
@@ -1179,78 +1548,92 @@ func file_semel_v1_admin_proto_rawDescGZIP() []byte {
 	return file_semel_v1_admin_proto_rawDescData
 }
 
-var file_semel_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_semel_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_semel_v1_admin_proto_goTypes = []any{
-	(*ListRecordsRequest)(nil),    // 0: semel.v1.ListRecordsRequest
-	(*ListRecordsResponse)(nil),   // 1: semel.v1.ListRecordsResponse
-	(*ResolveRequest)(nil),        // 2: semel.v1.ResolveRequest
-	(*ResolveResponse)(nil),       // 3: semel.v1.ResolveResponse
-	(*RedactRequest)(nil),         // 4: semel.v1.RedactRequest
-	(*RedactResponse)(nil),        // 5: semel.v1.RedactResponse
-	(*ForgetRequest)(nil),         // 6: semel.v1.ForgetRequest
-	(*ForgetResponse)(nil),        // 7: semel.v1.ForgetResponse
-	(*Override)(nil),              // 8: semel.v1.Override
-	(*SetOverrideRequest)(nil),    // 9: semel.v1.SetOverrideRequest
-	(*SetOverrideResponse)(nil),   // 10: semel.v1.SetOverrideResponse
-	(*ListOverridesRequest)(nil),  // 11: semel.v1.ListOverridesRequest
-	(*ListOverridesResponse)(nil), // 12: semel.v1.ListOverridesResponse
-	(*ResetUsageRequest)(nil),     // 13: semel.v1.ResetUsageRequest
-	(*ResetUsageResponse)(nil),    // 14: semel.v1.ResetUsageResponse
-	(*ListClaimsRequest)(nil),     // 15: semel.v1.ListClaimsRequest
-	(*ListClaimsResponse)(nil),    // 16: semel.v1.ListClaimsResponse
-	nil,                           // 17: semel.v1.ListRecordsRequest.LabelsEntry
-	nil,                           // 18: semel.v1.Override.SubjectEntry
-	nil,                           // 19: semel.v1.ResetUsageRequest.SubjectEntry
-	nil,                           // 20: semel.v1.ListClaimsRequest.AttributesEntry
-	(State)(0),                    // 21: semel.v1.State
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(AbandonCause)(0),             // 23: semel.v1.AbandonCause
-	(*Record)(nil),                // 24: semel.v1.Record
-	(*Response)(nil),              // 25: semel.v1.Response
-	(*Reservation)(nil),           // 26: semel.v1.Reservation
-	(*Usage)(nil),                 // 27: semel.v1.Usage
-	(*Claim)(nil),                 // 28: semel.v1.Claim
+	(*ListRecordsRequest)(nil),                 // 0: semel.v1.ListRecordsRequest
+	(*ListRecordsResponse)(nil),                // 1: semel.v1.ListRecordsResponse
+	(*ResolveRequest)(nil),                     // 2: semel.v1.ResolveRequest
+	(*ResolveResponse)(nil),                    // 3: semel.v1.ResolveResponse
+	(*RedactRequest)(nil),                      // 4: semel.v1.RedactRequest
+	(*RedactResponse)(nil),                     // 5: semel.v1.RedactResponse
+	(*ForgetRequest)(nil),                      // 6: semel.v1.ForgetRequest
+	(*ForgetResponse)(nil),                     // 7: semel.v1.ForgetResponse
+	(*Override)(nil),                           // 8: semel.v1.Override
+	(*SetOverrideRequest)(nil),                 // 9: semel.v1.SetOverrideRequest
+	(*SetOverrideResponse)(nil),                // 10: semel.v1.SetOverrideResponse
+	(*ListOverridesRequest)(nil),               // 11: semel.v1.ListOverridesRequest
+	(*ListOverridesResponse)(nil),              // 12: semel.v1.ListOverridesResponse
+	(*ResetUsageRequest)(nil),                  // 13: semel.v1.ResetUsageRequest
+	(*ResetUsageResponse)(nil),                 // 14: semel.v1.ResetUsageResponse
+	(*ListClaimsRequest)(nil),                  // 15: semel.v1.ListClaimsRequest
+	(*ListClaimsResponse)(nil),                 // 16: semel.v1.ListClaimsResponse
+	(*ListStrandedClaimsRequest)(nil),          // 17: semel.v1.ListStrandedClaimsRequest
+	(*ListStrandedClaimsResponse)(nil),         // 18: semel.v1.ListStrandedClaimsResponse
+	(*ClearStrandedClaimsRequest)(nil),         // 19: semel.v1.ClearStrandedClaimsRequest
+	(*ClearStrandedClaimsResponse)(nil),        // 20: semel.v1.ClearStrandedClaimsResponse
+	nil,                                        // 21: semel.v1.ListRecordsRequest.LabelsEntry
+	nil,                                        // 22: semel.v1.Override.SubjectEntry
+	nil,                                        // 23: semel.v1.ResetUsageRequest.SubjectEntry
+	nil,                                        // 24: semel.v1.ListClaimsRequest.AttributesEntry
+	nil,                                        // 25: semel.v1.ListStrandedClaimsRequest.SubjectEntry
+	(*ListStrandedClaimsResponse_Subject)(nil), // 26: semel.v1.ListStrandedClaimsResponse.Subject
+	nil,                           // 27: semel.v1.ClearStrandedClaimsRequest.SubjectEntry
+	(State)(0),                    // 28: semel.v1.State
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(AbandonCause)(0),             // 30: semel.v1.AbandonCause
+	(*Record)(nil),                // 31: semel.v1.Record
+	(*Response)(nil),              // 32: semel.v1.Response
+	(*Reservation)(nil),           // 33: semel.v1.Reservation
+	(*Usage)(nil),                 // 34: semel.v1.Usage
+	(*Claim)(nil),                 // 35: semel.v1.Claim
 }
 var file_semel_v1_admin_proto_depIdxs = []int32{
-	21, // 0: semel.v1.ListRecordsRequest.state:type_name -> semel.v1.State
-	22, // 1: semel.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
-	22, // 2: semel.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
-	17, // 3: semel.v1.ListRecordsRequest.labels:type_name -> semel.v1.ListRecordsRequest.LabelsEntry
-	23, // 4: semel.v1.ListRecordsRequest.abandon_cause:type_name -> semel.v1.AbandonCause
-	24, // 5: semel.v1.ListRecordsResponse.records:type_name -> semel.v1.Record
-	25, // 6: semel.v1.ResolveRequest.response:type_name -> semel.v1.Response
-	26, // 7: semel.v1.ResolveResponse.reservation:type_name -> semel.v1.Reservation
-	18, // 8: semel.v1.Override.subject:type_name -> semel.v1.Override.SubjectEntry
-	22, // 9: semel.v1.Override.expire_time:type_name -> google.protobuf.Timestamp
+	28, // 0: semel.v1.ListRecordsRequest.state:type_name -> semel.v1.State
+	29, // 1: semel.v1.ListRecordsRequest.since:type_name -> google.protobuf.Timestamp
+	29, // 2: semel.v1.ListRecordsRequest.until:type_name -> google.protobuf.Timestamp
+	21, // 3: semel.v1.ListRecordsRequest.labels:type_name -> semel.v1.ListRecordsRequest.LabelsEntry
+	30, // 4: semel.v1.ListRecordsRequest.abandon_cause:type_name -> semel.v1.AbandonCause
+	31, // 5: semel.v1.ListRecordsResponse.records:type_name -> semel.v1.Record
+	32, // 6: semel.v1.ResolveRequest.response:type_name -> semel.v1.Response
+	33, // 7: semel.v1.ResolveResponse.reservation:type_name -> semel.v1.Reservation
+	22, // 8: semel.v1.Override.subject:type_name -> semel.v1.Override.SubjectEntry
+	29, // 9: semel.v1.Override.expire_time:type_name -> google.protobuf.Timestamp
 	8,  // 10: semel.v1.SetOverrideRequest.override:type_name -> semel.v1.Override
-	27, // 11: semel.v1.SetOverrideResponse.usage:type_name -> semel.v1.Usage
+	34, // 11: semel.v1.SetOverrideResponse.usage:type_name -> semel.v1.Usage
 	8,  // 12: semel.v1.ListOverridesResponse.overrides:type_name -> semel.v1.Override
-	19, // 13: semel.v1.ResetUsageRequest.subject:type_name -> semel.v1.ResetUsageRequest.SubjectEntry
-	27, // 14: semel.v1.ResetUsageResponse.cleared:type_name -> semel.v1.Usage
-	20, // 15: semel.v1.ListClaimsRequest.attributes:type_name -> semel.v1.ListClaimsRequest.AttributesEntry
-	28, // 16: semel.v1.ListClaimsResponse.claims:type_name -> semel.v1.Claim
-	27, // 17: semel.v1.ListClaimsResponse.usage:type_name -> semel.v1.Usage
-	0,  // 18: semel.v1.Admin.ListRecords:input_type -> semel.v1.ListRecordsRequest
-	2,  // 19: semel.v1.Admin.Resolve:input_type -> semel.v1.ResolveRequest
-	4,  // 20: semel.v1.Admin.Redact:input_type -> semel.v1.RedactRequest
-	6,  // 21: semel.v1.Admin.Forget:input_type -> semel.v1.ForgetRequest
-	9,  // 22: semel.v1.Admin.SetOverride:input_type -> semel.v1.SetOverrideRequest
-	11, // 23: semel.v1.Admin.ListOverrides:input_type -> semel.v1.ListOverridesRequest
-	13, // 24: semel.v1.Admin.ResetUsage:input_type -> semel.v1.ResetUsageRequest
-	15, // 25: semel.v1.Admin.ListClaims:input_type -> semel.v1.ListClaimsRequest
-	1,  // 26: semel.v1.Admin.ListRecords:output_type -> semel.v1.ListRecordsResponse
-	3,  // 27: semel.v1.Admin.Resolve:output_type -> semel.v1.ResolveResponse
-	5,  // 28: semel.v1.Admin.Redact:output_type -> semel.v1.RedactResponse
-	7,  // 29: semel.v1.Admin.Forget:output_type -> semel.v1.ForgetResponse
-	10, // 30: semel.v1.Admin.SetOverride:output_type -> semel.v1.SetOverrideResponse
-	12, // 31: semel.v1.Admin.ListOverrides:output_type -> semel.v1.ListOverridesResponse
-	14, // 32: semel.v1.Admin.ResetUsage:output_type -> semel.v1.ResetUsageResponse
-	16, // 33: semel.v1.Admin.ListClaims:output_type -> semel.v1.ListClaimsResponse
-	26, // [26:34] is the sub-list for method output_type
-	18, // [18:26] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	23, // 13: semel.v1.ResetUsageRequest.subject:type_name -> semel.v1.ResetUsageRequest.SubjectEntry
+	34, // 14: semel.v1.ResetUsageResponse.cleared:type_name -> semel.v1.Usage
+	24, // 15: semel.v1.ListClaimsRequest.attributes:type_name -> semel.v1.ListClaimsRequest.AttributesEntry
+	35, // 16: semel.v1.ListClaimsResponse.claims:type_name -> semel.v1.Claim
+	34, // 17: semel.v1.ListClaimsResponse.usage:type_name -> semel.v1.Usage
+	25, // 18: semel.v1.ListStrandedClaimsRequest.subject:type_name -> semel.v1.ListStrandedClaimsRequest.SubjectEntry
+	26, // 19: semel.v1.ListStrandedClaimsResponse.subjects:type_name -> semel.v1.ListStrandedClaimsResponse.Subject
+	27, // 20: semel.v1.ClearStrandedClaimsRequest.subject:type_name -> semel.v1.ClearStrandedClaimsRequest.SubjectEntry
+	0,  // 21: semel.v1.Admin.ListRecords:input_type -> semel.v1.ListRecordsRequest
+	2,  // 22: semel.v1.Admin.Resolve:input_type -> semel.v1.ResolveRequest
+	4,  // 23: semel.v1.Admin.Redact:input_type -> semel.v1.RedactRequest
+	6,  // 24: semel.v1.Admin.Forget:input_type -> semel.v1.ForgetRequest
+	9,  // 25: semel.v1.Admin.SetOverride:input_type -> semel.v1.SetOverrideRequest
+	11, // 26: semel.v1.Admin.ListOverrides:input_type -> semel.v1.ListOverridesRequest
+	13, // 27: semel.v1.Admin.ResetUsage:input_type -> semel.v1.ResetUsageRequest
+	15, // 28: semel.v1.Admin.ListClaims:input_type -> semel.v1.ListClaimsRequest
+	17, // 29: semel.v1.Admin.ListStrandedClaims:input_type -> semel.v1.ListStrandedClaimsRequest
+	19, // 30: semel.v1.Admin.ClearStrandedClaims:input_type -> semel.v1.ClearStrandedClaimsRequest
+	1,  // 31: semel.v1.Admin.ListRecords:output_type -> semel.v1.ListRecordsResponse
+	3,  // 32: semel.v1.Admin.Resolve:output_type -> semel.v1.ResolveResponse
+	5,  // 33: semel.v1.Admin.Redact:output_type -> semel.v1.RedactResponse
+	7,  // 34: semel.v1.Admin.Forget:output_type -> semel.v1.ForgetResponse
+	10, // 35: semel.v1.Admin.SetOverride:output_type -> semel.v1.SetOverrideResponse
+	12, // 36: semel.v1.Admin.ListOverrides:output_type -> semel.v1.ListOverridesResponse
+	14, // 37: semel.v1.Admin.ResetUsage:output_type -> semel.v1.ResetUsageResponse
+	16, // 38: semel.v1.Admin.ListClaims:output_type -> semel.v1.ListClaimsResponse
+	18, // 39: semel.v1.Admin.ListStrandedClaims:output_type -> semel.v1.ListStrandedClaimsResponse
+	20, // 40: semel.v1.Admin.ClearStrandedClaims:output_type -> semel.v1.ClearStrandedClaimsResponse
+	31, // [31:41] is the sub-list for method output_type
+	21, // [21:31] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_semel_v1_admin_proto_init() }
@@ -1271,7 +1654,7 @@ func file_semel_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_semel_v1_admin_proto_rawDesc), len(file_semel_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

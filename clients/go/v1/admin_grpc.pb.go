@@ -19,14 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Admin_ListRecords_FullMethodName   = "/semel.v1.Admin/ListRecords"
-	Admin_Resolve_FullMethodName       = "/semel.v1.Admin/Resolve"
-	Admin_Redact_FullMethodName        = "/semel.v1.Admin/Redact"
-	Admin_Forget_FullMethodName        = "/semel.v1.Admin/Forget"
-	Admin_SetOverride_FullMethodName   = "/semel.v1.Admin/SetOverride"
-	Admin_ListOverrides_FullMethodName = "/semel.v1.Admin/ListOverrides"
-	Admin_ResetUsage_FullMethodName    = "/semel.v1.Admin/ResetUsage"
-	Admin_ListClaims_FullMethodName    = "/semel.v1.Admin/ListClaims"
+	Admin_ListRecords_FullMethodName         = "/semel.v1.Admin/ListRecords"
+	Admin_Resolve_FullMethodName             = "/semel.v1.Admin/Resolve"
+	Admin_Redact_FullMethodName              = "/semel.v1.Admin/Redact"
+	Admin_Forget_FullMethodName              = "/semel.v1.Admin/Forget"
+	Admin_SetOverride_FullMethodName         = "/semel.v1.Admin/SetOverride"
+	Admin_ListOverrides_FullMethodName       = "/semel.v1.Admin/ListOverrides"
+	Admin_ResetUsage_FullMethodName          = "/semel.v1.Admin/ResetUsage"
+	Admin_ListClaims_FullMethodName          = "/semel.v1.Admin/ListClaims"
+	Admin_ListStrandedClaims_FullMethodName  = "/semel.v1.Admin/ListStrandedClaims"
+	Admin_ClearStrandedClaims_FullMethodName = "/semel.v1.Admin/ClearStrandedClaims"
 )
 
 // AdminClient is the client API for Admin service.
@@ -53,6 +55,12 @@ type AdminClient interface {
 	ResetUsage(ctx context.Context, in *ResetUsageRequest, opts ...grpc.CallOption) (*ResetUsageResponse, error)
 	// Lists the resources that one subject holds under a quota.
 	ListClaims(ctx context.Context, in *ListClaimsRequest, opts ...grpc.CallOption) (*ListClaimsResponse, error)
+	// Lists the subjects whose claims are stranded: their quota or its namespace has left the policy,
+	// or the quota's `per` has changed.
+	ListStrandedClaims(ctx context.Context, in *ListStrandedClaimsRequest, opts ...grpc.CallOption) (*ListStrandedClaimsResponse, error)
+	// Deletes some of one subject's stranded claims. Call it again until none remain. It gets
+	// WRONG_STATE if the subject has claims that are not stranded.
+	ClearStrandedClaims(ctx context.Context, in *ClearStrandedClaimsRequest, opts ...grpc.CallOption) (*ClearStrandedClaimsResponse, error)
 }
 
 type adminClient struct {
@@ -143,6 +151,26 @@ func (c *adminClient) ListClaims(ctx context.Context, in *ListClaimsRequest, opt
 	return out, nil
 }
 
+func (c *adminClient) ListStrandedClaims(ctx context.Context, in *ListStrandedClaimsRequest, opts ...grpc.CallOption) (*ListStrandedClaimsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListStrandedClaimsResponse)
+	err := c.cc.Invoke(ctx, Admin_ListStrandedClaims_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ClearStrandedClaims(ctx context.Context, in *ClearStrandedClaimsRequest, opts ...grpc.CallOption) (*ClearStrandedClaimsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClearStrandedClaimsResponse)
+	err := c.cc.Invoke(ctx, Admin_ClearStrandedClaims_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServer is the server API for Admin service.
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
@@ -167,6 +195,12 @@ type AdminServer interface {
 	ResetUsage(context.Context, *ResetUsageRequest) (*ResetUsageResponse, error)
 	// Lists the resources that one subject holds under a quota.
 	ListClaims(context.Context, *ListClaimsRequest) (*ListClaimsResponse, error)
+	// Lists the subjects whose claims are stranded: their quota or its namespace has left the policy,
+	// or the quota's `per` has changed.
+	ListStrandedClaims(context.Context, *ListStrandedClaimsRequest) (*ListStrandedClaimsResponse, error)
+	// Deletes some of one subject's stranded claims. Call it again until none remain. It gets
+	// WRONG_STATE if the subject has claims that are not stranded.
+	ClearStrandedClaims(context.Context, *ClearStrandedClaimsRequest) (*ClearStrandedClaimsResponse, error)
 	mustEmbedUnimplementedAdminServer()
 }
 
@@ -200,6 +234,12 @@ func (UnimplementedAdminServer) ResetUsage(context.Context, *ResetUsageRequest) 
 }
 func (UnimplementedAdminServer) ListClaims(context.Context, *ListClaimsRequest) (*ListClaimsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListClaims not implemented")
+}
+func (UnimplementedAdminServer) ListStrandedClaims(context.Context, *ListStrandedClaimsRequest) (*ListStrandedClaimsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListStrandedClaims not implemented")
+}
+func (UnimplementedAdminServer) ClearStrandedClaims(context.Context, *ClearStrandedClaimsRequest) (*ClearStrandedClaimsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ClearStrandedClaims not implemented")
 }
 func (UnimplementedAdminServer) mustEmbedUnimplementedAdminServer() {}
 func (UnimplementedAdminServer) testEmbeddedByValue()               {}
@@ -366,6 +406,42 @@ func _Admin_ListClaims_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Admin_ListStrandedClaims_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListStrandedClaimsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListStrandedClaims(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListStrandedClaims_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListStrandedClaims(ctx, req.(*ListStrandedClaimsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ClearStrandedClaims_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClearStrandedClaimsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ClearStrandedClaims(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ClearStrandedClaims_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ClearStrandedClaims(ctx, req.(*ClearStrandedClaimsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Admin_ServiceDesc is the grpc.ServiceDesc for Admin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -404,6 +480,14 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListClaims",
 			Handler:    _Admin_ListClaims_Handler,
+		},
+		{
+			MethodName: "ListStrandedClaims",
+			Handler:    _Admin_ListStrandedClaims_Handler,
+		},
+		{
+			MethodName: "ClearStrandedClaims",
+			Handler:    _Admin_ClearStrandedClaims_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

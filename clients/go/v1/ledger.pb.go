@@ -243,6 +243,7 @@ const (
 	// RESOURCE_EXHAUSTED: this replay did not fit its batch's 4 MiB. Ask for it alone.
 	ErrorReason_ERROR_REASON_BATCH_FULL ErrorReason = 12
 	// FAILED_PRECONDITION: the record is not in the state, or at the attempt, that the call needs.
+	// From ClearStrandedClaims, it means that the claims are not stranded.
 	ErrorReason_ERROR_REASON_WRONG_STATE ErrorReason = 13
 )
 
@@ -2145,7 +2146,8 @@ type StreamResponse struct {
 	state   protoimpl.MessageState   `protogen:"open.v1"`
 	Answers []*StreamResponse_Answer `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
 	// Asks you to end your side of this stream, and to send new calls on another. The ledger answers
-	// every call that reaches it in the next 10 seconds, and then ends the stream.
+	// every call that reaches it in the next 10 seconds, and then ends the stream. The exception is
+	// a replica that is stopping, which may end the stream after 1 second if it has no call left.
 	Closing       bool `protobuf:"varint,2,opt,name=closing,proto3" json:"closing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -7,6 +7,7 @@ mod records;
 mod remote;
 mod resolve;
 mod rules;
+mod stranded;
 mod views;
 
 use std::process::ExitCode;
@@ -47,6 +48,9 @@ pub enum Command {
     /// Show one subject's usage of a quota, and the resources that it holds
     #[command(after_help = EXIT_CODES)]
     Claims(rules::Claims),
+    /// Find the claims of quotas that have left the policy, and clear them
+    #[command(after_help = EXIT_CODES)]
+    StrandedClaims(stranded::StrandedClaims),
 }
 
 impl Command {
@@ -61,6 +65,7 @@ impl Command {
             Self::ResetUsage(command) => command.run().await,
             Self::Override(command) => command.run().await,
             Self::Claims(command) => command.run().await,
+            Self::StrandedClaims(command) => command.run().await,
         }
     }
 }

@@ -16,6 +16,9 @@ use crate::cli::{connection::Connection, output::escaped};
 /// This is longer than the ledger waits for its store, so that the ledger's own error arrives.
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// With this many calls, the ledger can write for many at once, and live traffic still has room.
+pub const CALLS_IN_FLIGHT: usize = 32;
+
 pub type Transport = InterceptedService<Channel, Bearer>;
 
 pub struct Remote {
@@ -45,6 +48,10 @@ impl Remote {
             // A status has a source only if the connection failed.
             let status = match std::iter::successors(status.source(), |e| (*e).source()).last() {
                 Some(cause) => Status::unavailable(format!("cannot reach {url}: {cause}")),
+                None if status.code() == Code::Unimplemented => Status::unimplemented(format!(
+                    "{url} does not serve this call; if it runs an older Semel, such as 0.1.0, \
+                     upgrade it first"
+                )),
                 None => status,
             };
             if status.code() != Code::Unavailable {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::Engine,
-    ledger::subject_hash,
+    ledger::{NamespaceId, subject_hash},
     proto::{admin_server::Admin, resolve_request::Verdict, *},
 };
 
@@ -27,10 +27,13 @@ addressed! {
     ListOverridesRequest by name(namespace),
     ResetUsageRequest by name(namespace),
     ListClaimsRequest by name(namespace),
+    ListStrandedClaimsRequest by name(namespace),
+    ClearStrandedClaimsRequest by name(namespace),
 }
 
 plain_answers!(ListRecordsResponse, ResolveResponse, RedactResponse, ForgetResponse);
 plain_answers!(SetOverrideResponse, ListOverridesResponse, ResetUsageResponse, ListClaimsResponse);
+plain_answers!(ListStrandedClaimsResponse, ClearStrandedClaimsResponse);
 
 #[tonic::async_trait]
 impl Admin for Api {
@@ -50,6 +53,13 @@ impl Admin for Api {
 
     async fn list_claims(&self, request: Request<ListClaimsRequest>) -> Reply<ListClaimsResponse> {
         self.answer("ListClaims", request, Engine::list_claims).await
+    }
+
+    async fn list_stranded_claims(
+        &self,
+        request: Request<ListStrandedClaimsRequest>,
+    ) -> Reply<ListStrandedClaimsResponse> {
+        self.answer("ListStrandedClaims", request, Engine::list_stranded_claims).await
     }
 
     async fn resolve(&self, request: Request<ResolveRequest>) -> Reply<ResolveResponse> {
@@ -79,8 +89,22 @@ impl Admin for Api {
     async fn reset_usage(&self, request: Request<ResetUsageRequest>) -> Reply<ResetUsageResponse> {
         let ResetUsageRequest { namespace, rule, subject } = request.get_ref();
         let subject = subject_hash(namespace, rule, subject);
-        let audit = self.audit(&request, Change::ResetUsage { rule: rule.clone(), subject })?;
+        let change = Change::Subject { call: "ResetUsage", rule: rule.clone(), subject };
+        let audit = self.audit(&request, change)?;
         audit.close(self.answer("ResetUsage", request, Engine::reset_usage).await)
+    }
+
+    async fn clear_stranded_claims(
+        &self,
+        request: Request<ClearStrandedClaimsRequest>,
+    ) -> Reply<ClearStrandedClaimsResponse> {
+        const CALL: &str = "ClearStrandedClaims";
+        let ClearStrandedClaimsRequest { namespace, quota, subject_id, .. } = request.get_ref();
+        let (rule, subject) = (quota.clone(), subject_id.to_ascii_lowercase());
+        let mut audit = self.audit(&request, Change::Subject { call: CALL, rule, subject })?;
+        // The policy may no longer know the namespace's name.
+        audit.namespace = NamespaceId::full_name(namespace).to_owned();
+        audit.close(self.answer(CALL, request, Engine::clear_stranded_claims).await)
     }
 
     async fn set_override(
@@ -115,7 +139,7 @@ enum Change {
     Resolve { record_id: String, attempt: u32, verdict: &'static str },
     Record { call: &'static str, record_id: String },
     SetOverride { rule: String, subject: String, max: Option<u64>, expire_time: Option<String> },
-    ResetUsage { rule: String, subject: String },
+    Subject { call: &'static str, rule: String, subject: String },
 }
 
 /// Writes its line when it is dropped, so that a change is logged even if its caller hangs up.
@@ -152,8 +176,8 @@ impl Drop for Audit {
             Change::SetOverride { rule, subject, max, expire_time } => {
                 tracing::info!(target: "audit", client, namespace, rule, subject, max, expire_time, result, "SetOverride");
             }
-            Change::ResetUsage { rule, subject } => {
-                tracing::info!(target: "audit", client, namespace, rule, subject, result, "ResetUsage");
+            Change::Subject { call, rule, subject } => {
+                tracing::info!(target: "audit", client, namespace, rule, subject, result, "{call}");
             }
         }
     }

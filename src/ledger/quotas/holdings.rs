@@ -19,7 +19,7 @@ use crate::{
     },
     policy::{Namespace, Quota},
     proto,
-    store::Read,
+    store::{Read, prefix_end},
 };
 
 /// Reaping a claim deletes two keys, and all the deletions must fit in one step.
@@ -35,6 +35,7 @@ pub struct Share {
     pub subject: Subject,
     /// The maximum of the caller's plan.
     max: u64,
+    origin: stored::Origin,
 }
 
 impl Share {
@@ -61,12 +62,17 @@ impl Share {
             quota.per.iter().map(|per| Ok([per, check::attribute(attributes, per, name)?]));
         let values: Vec<[&str; 2]> = values.collect::<Result<_, Error>>()?;
         let subject = Subject::of(&namespace.name, name, values);
-        Ok(Self { quota: quota.clone(), subject, max: quota.max_for(attributes) })
+        let origin = stored::Origin::new(&namespace.name, name, &quota.per);
+        Ok(Self { quota: quota.clone(), subject, max: quota.max_for(attributes), origin })
     }
 
     /// Reads the subject's holdings, without the claims that had expired when the call arrived.
     pub fn read(&self, draft: &mut Draft) -> Result<Holdings, Stop> {
         let mut holdings = Holdings::read(draft, self.subject)?;
+        if holdings.counter.origin.is_none() {
+            holdings.counter.origin = Some(self.origin.clone());
+            holdings.changed = holdings.counter.claims > 0;
+        }
         let stored::Counter { lapsed, next_expiry, .. } = &holdings.counter;
         let next_expiry = lapsed.as_ref().map_or(*next_expiry, |lapsed| lapsed.next_expiry);
         if next_expiry.is_some_and(|expiry| expiry <= draft.moment.arrived) {
@@ -116,13 +122,13 @@ pub enum Taker {
 
 pub struct Holdings {
     subject: Subject,
-    counter: stored::Counter,
+    pub(super) counter: stored::Counter,
     changed: bool,
     pub took_new: bool,
 }
 
 impl Holdings {
-    fn read(draft: &mut Draft, subject: Subject) -> Result<Self, Error> {
+    pub(super) fn read(draft: &mut Draft, subject: Subject) -> Result<Self, Error> {
         Ok(Self {
             subject,
             counter: counter::load(draft, subject)?,
@@ -164,6 +170,30 @@ impl Holdings {
         let held = self.held(draft, resource)?;
         self.replace(draft, held, None);
         Ok(())
+    }
+
+    /// Deletes as many claims as fit in a step, whether or not they have expired. It reads only
+    /// their keys, so it needs no encryption key that they were sealed with.
+    pub(super) fn clear_some(&mut self, draft: &mut Draft) -> Result<(), Stop> {
+        // The claims that expire go first, because only the index gives their keys in it.
+        let expiring = self.earliest(draft)?.into_iter();
+        let mut found: Vec<_> = expiring.map(|(time, resource)| (Some(time), resource)).collect();
+        if found.is_empty() {
+            let start = self.subject.claims();
+            let (end, limit) = (prefix_end(&start), REAPED_AT_ONCE);
+            let read = Read::Range { start: start.clone(), end, limit, keys_only: true };
+            for entry in draft.page(&start, read)? {
+                found.push((None, *entry.key.last_chunk().ok_or(DAMAGED)?));
+            }
+        }
+        for &(expiry, resource) in found.iter().take(REAPED_AT_ONCE) {
+            self.remove(draft, expiry, resource);
+        }
+        if found.is_empty() {
+            self.counter.claims = 0;
+        }
+        self.changed = true;
+        self.save(draft)
     }
 
     pub fn is_over(&self, share: &Share) -> bool {

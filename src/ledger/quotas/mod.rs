@@ -3,8 +3,11 @@
 mod claims;
 mod holdings;
 mod lapsed;
+mod origin;
+mod stranded;
 
 pub use self::{
     claims::{Claimed, Claims, ClaimsListing, UpdateClaims},
     holdings::{Reap, Share, Taker, give_back_created},
+    stranded::{ClearStranded, Finding, Stranded},
 };

@@ -10,8 +10,8 @@ use proptest::{collection::vec, option, prelude::*, sample::Index};
 use super::{DAY, Ledger, START, seeded};
 use crate::{
     ledger::{
-        ClaimsListing, Commit, Keyring, Millis, Reap, Release, Reserve, Try, UpdateClaims,
-        keys::Subject, proto_time,
+        ClaimsListing, ClearStranded, Commit, Keyring, Millis, Reap, Release, Reserve, Try,
+        UpdateClaims, keys::Subject, proto_time,
     },
     proto::{self, Claim},
     store::Read,
@@ -221,4 +221,37 @@ proptest! {
             prop_assert_eq!(ledger.holdings(), (held.len(), held.keys().copied().collect()));
         }
     }
+}
+
+#[test]
+fn clearing_stranded_claims_can_stop_after_any_step_and_leaves_only_the_counter() {
+    const POLICY: &str = "namespace.default.quota.seats.max = 9999";
+    let mut ledger = Ledger::new(POLICY);
+    for resource in 0..700 {
+        let expiry = [Some(START + 1), Some(START + DAY), None][resource as usize % 3];
+        assert!(ledger.update(vec![claim(resource, expiry)], Vec::new()));
+    }
+    ledger.now += 2;
+    let subject = Subject::of("default", "seats", []);
+    let (quota, subject_id) = ("seats".into(), hex::encode(subject.0));
+    let request = proto::ClearStrandedClaimsRequest { quota, subject_id, ..Default::default() };
+    let listing = proto::ListClaimsRequest { quota: "seats".into(), ..Default::default() };
+    loop {
+        ledger.set_policy(POLICY);
+        let listing = ClaimsListing::new(&ledger.namespaces, &listing).unwrap();
+        let used = ledger.decide(listing.clone()).unwrap().0.used;
+        let stored = ledger.read(Read::prefix(subject.claims(), 9999));
+        let live = stored.iter().map(|it| listing.claim(&Keyring::default(), it, ledger.now));
+        assert_eq!(used, live.filter_map(Result::unwrap).count() as u64);
+
+        ledger.set_policy("[namespace.default]");
+        let step =
+            ledger.decide(ClearStranded::new(&ledger.namespaces, &request).unwrap()).unwrap();
+        assert!(step.cleared > 0 && step.cleared + step.remaining == stored.len() as u64);
+        if step.remaining == 0 {
+            break;
+        }
+    }
+    let left: Vec<_> = ledger.entries.values().map(|it| (&it.key, it.lease.is_some())).collect();
+    assert_eq!(left, [(&subject.counter(), true)]);
 }

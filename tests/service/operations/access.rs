@@ -127,6 +127,10 @@ async fn tokens_and_record_ids_are_useless_to_a_client_of_another_namespace() {
         admin.set_override(other.sends(change)).await.err(),
         admin.list_overrides(other.sends(ListOverridesRequest::default())).await.err(),
         admin.list_claims(other.sends(ListClaimsRequest::default())).await.err(),
+        admin.list_stranded_claims(other.sends(ListStrandedClaimsRequest::default())).await.err(),
+        admin.list_stranded_claims(shop.sends(ListStrandedClaimsRequest::default())).await.err(),
+        admin.clear_stranded_claims(other.sends(ClearStrandedClaimsRequest::default())).await.err(),
+        admin.clear_stranded_claims(shop.sends(ClearStrandedClaimsRequest::default())).await.err(),
     ];
     for (index, refusal) in refusals.iter().enumerate() {
         assert_eq!(refusal.as_ref().map(reason), Some(ErrorReason::NotAllowed), "call {index}");

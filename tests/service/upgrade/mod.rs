@@ -67,6 +67,26 @@ async fn each_opens_the_embedded_store_that_the_other_closed() {
 
 #[tokio::test]
 #[ignore = "needs the release: make test-upgrade"]
+async fn claims_that_the_release_has_touched_are_passed_over_until_this_build_does() {
+    let mut semel = Cluster::on(Store::Etcd, "namespace.default.quota.seats.max = 9");
+    semel.add(release(semel.serve())).await;
+    semel.add(semel.serve()).await;
+    let clear =
+        |replica| Run::of(operator(semel.replica(replica), "stranded-claims --apply --json"));
+    clear(0).await.fails(1, "such as 0.1.0, upgrade it first");
+
+    let owner = Owner::account("acme");
+    for (replica, resource, unidentified) in [(1, "a", 0), (0, "b", 1), (1, "c", 0)] {
+        assert!(
+            semel.replica(replica).update(owner.take([claim("seats", resource)])).await.applied
+        );
+        assert_eq!(clear(1).await.json()["unidentified"], unidentified);
+    }
+    assert_eq!(semel.resources(&owner, "seats").await, ["a", "b", "c"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the release: make test-upgrade"]
 async fn the_client_streams_whenever_one_address_leads_to_this_build() {
     let mut semel = Cluster::on(Store::Etcd, PLAIN);
     semel.add(release(semel.serve())).await;

@@ -12,7 +12,7 @@ use crate::{
         operator::{
             filter,
             paging::{MAX_PAGE_SIZE, Printer, View},
-            remote::{Refused, Remote},
+            remote::{CALLS_IN_FLIGHT, Refused, Remote},
             views,
         },
         output::Format,
@@ -22,10 +22,6 @@ use crate::{
         get_request, ledger_client::LedgerClient, resolve_request::Verdict,
     },
 };
-
-/// With this many calls, the ledger can write many records at once, and live traffic still has
-/// room.
-const CALLS_IN_FLIGHT: usize = 32;
 
 struct Report {
     record_id: String,

@@ -187,6 +187,23 @@ pub struct Counter {
     /// When the override ends.
     #[prost(uint64, optional, tag = "6")]
     pub max_expire_time: Option<u64>,
+    /// Release 0.1.0 does not write it, and drops it when it rewrites the counter.
+    #[prost(message, optional, tag = "7")]
+    pub origin: Option<Origin>,
+}
+
+/// The quota that a counter's claims were taken under. The counter's key is a hash, so nothing else
+/// can tell whether the policy still has that quota.
+#[derive(Clone, PartialEq, Message)]
+pub struct Origin {
+    /// A hash of the namespace's name.
+    #[prost(fixed64, tag = "1")]
+    pub namespace: u64,
+    #[prost(string, tag = "2")]
+    pub quota: String,
+    /// A hash of the names in the quota's `per`.
+    #[prost(fixed64, tag = "3")]
+    pub per: u64,
 }
 
 /// The first of a counter's claims, which have expired and are not deleted yet.

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::operator;
 use crate::ledger::vocabulary::*;
+use crate::operations::fixtures::{self, Run};
 use crate::support::{Postgres, Schema};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
@@ -36,7 +37,7 @@ struct Tokens {
     metered: Option<metered::Tokens>,
 }
 
-on_every_store!(what_each_version_wrote_still_reads);
+on_every_store!(what_each_version_wrote_still_reads, early_claims_are_cleared_only_by_name);
 
 async fn what_each_version_wrote_still_reads(store: Store) {
     for version in versions_with(|version| files(version, store).0) {
@@ -79,6 +80,29 @@ async fn serve_and_check(semel: &mut Cluster, tokens_file: &Path) {
 async fn write(semel: &Replica, scope: &str) -> Tokens {
     let contents = contents::write(semel, scope).await;
     Tokens { contents, metered: Some(metered::write(semel, scope).await) }
+}
+
+/// These fixtures are from before a counter named its quota.
+async fn early_claims_are_cleared_only_by_name(store: Store) {
+    let version = if store == Store::Postgres { "postgres-1" } else { "0.1.0" };
+    let (data, _) = files(&Path::new(FIXTURES).join(version), store);
+    let mut semel = empty(store);
+    load(&semel, store, &fs::read(data).unwrap()).await;
+    semel.add(encrypting(&semel).clock(OPENED)).await;
+    let clear = async |flags: &str| {
+        let line = format!("stranded-claims --apply --json {flags}");
+        let output = Run::of(fixtures::operator(&semel, line.trim())).await.json();
+        (output["subjects"].as_array().unwrap().len(), output["unidentified"].as_u64().unwrap())
+    };
+    assert_eq!(clear("").await, (0, 2));
+    assert_eq!(clear("projects -s account=sealed").await, (0, 0));
+
+    // Taking a claim again is enough to name its quota.
+    assert!(semel.update(Owner::account("plain").take([claim("projects", "kept")])).await.applied);
+    change_policy(&semel, PLAIN).await;
+    assert_eq!(clear("").await, (1, 1));
+    assert_eq!(clear("projects -s account=sealed").await, (1, 0));
+    assert_eq!(clear("").await, (0, 0));
 }
 
 #[tokio::test]
