@@ -31,11 +31,7 @@ pub fn run(file: &Path, previous: Option<&Path>) -> anyhow::Result<()> {
 
     match previous {
         Some(previous) => warn_of_new_exemptions(&policy, &previous),
-        None if policy.namespaces().all(|namespace| namespace.exempt.is_empty()) => {}
-        None => eprintln!(
-            "warning: this policy has exempt routes. If one was not exempt before, its committed \
-             keys run again when they are retried. To find out, add --previous OLD_POLICY."
-        ),
+        None => warn_of_exemptions(&policy),
     }
     Ok(())
 }
@@ -43,6 +39,22 @@ pub fn run(file: &Path, previous: Option<&Path>) -> anyhow::Result<()> {
 fn read(file: &Path) -> anyhow::Result<Policy> {
     let text = reload::read_text(file)?;
     serve::parse_policy(&[File { name: file.display().to_string(), text }])
+}
+
+/// Leaves out what is exempt by default, or nearly every policy would get the warning.
+fn warn_of_exemptions(policy: &Policy) {
+    let defaults = Namespace::named("default");
+    for namespace in policy.namespaces() {
+        let routes = namespace.routes_exempted_since(&defaults).join(", ");
+        if !routes.is_empty() {
+            eprintln!(
+                "warning: the namespace {} exempts {}. If a route was not exempt before, its \
+                 committed keys run again when they are retried. To find out, add --previous FILE.",
+                namespace.name,
+                output::escaped(&routes)
+            );
+        }
+    }
 }
 
 fn warn_of_new_exemptions(policy: &Policy, previous: &Policy) {

@@ -70,7 +70,7 @@ pub enum FingerprintMode {
 
 impl Namespace {
     /// A namespace with every setting at its default.
-    pub(super) fn named(name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         let key = KeyRules::default();
         Self {
             name: name.to_owned(),

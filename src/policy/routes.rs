@@ -67,10 +67,6 @@ impl Routes {
         self.0.iter().any(|route| route.may_take(target) && route.path.as_ref().is_none_or(fits))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// For each route, whether it has a parameter of this name.
     pub(super) fn have_parameter(&self, name: &str) -> impl Iterator<Item = bool> {
         let has_it = move |pattern: &Pattern| pattern.names.iter().any(|known| known == name);

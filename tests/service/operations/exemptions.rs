@@ -20,8 +20,8 @@ async fn check_warns_without_changing_its_output_or_its_exit_code() {
         assert!(run.text().ends_with("CEILINGS\ndefault    0       0       0\n"));
         warnings
     };
-    assert!(warnings(WIDER, None).await.contains("--previous"));
-    assert_eq!(warnings("namespace.default.exempt = []", None).await, "");
+    assert!(warnings(WIDER, None).await.contains("default exempts POST /payments. If"));
+    assert_eq!(warnings("[namespace.default]", None).await, "");
     assert_eq!(warnings(NARROWER, Some(OLD)).await, "");
     assert_eq!(
         warnings(WIDER, Some(OLD)).await,
