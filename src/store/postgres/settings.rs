@@ -1,6 +1,7 @@
 //! Where PostgreSQL is: a connection URL as libpq reads it, and the ledger's place there.
 
 use std::fmt;
+use std::mem::take;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, SslNegotiation};
 
-use super::tls::Tls;
+use super::tls::{Mode, Tls};
 
 const DEFAULT_PORT: u16 = 5432;
 /// Often enough that a firewall does not forget an idle connection.
@@ -112,7 +113,7 @@ impl PostgresSettings {
         for (name, value) in pairs {
             self.set(name, &decode(value)?)?;
         }
-        ensure!(!self.hosts.is_empty(), "it names no host");
+        ensure!(self.hosts.iter().any(|host| !host.name.is_empty()), "it names no host");
         Ok(())
     }
 
@@ -125,7 +126,12 @@ impl PostgresSettings {
             ("options", _) => _ = self.login.options(value),
             ("application_name", _) => _ = self.login.application_name(value),
             ("host", _) => {
-                let host = |name: &str| Host { name: name.into(), port: DEFAULT_PORT };
+                // As in libpq, the ports that stand before the database's name still apply.
+                let mut ports = take(&mut self.hosts).into_iter().map(|it| it.port).cycle();
+                let host = |name: &str| Host {
+                    name: name.into(),
+                    port: ports.next().unwrap_or(DEFAULT_PORT),
+                };
                 self.hosts = value.split(',').map(host).collect();
             }
             ("port", _) => {
@@ -134,7 +140,10 @@ impl PostgresSettings {
                 }
             }
             ("sslmode", _) => self.tls.mode = Some(value.parse()?),
-            ("ssl", "true") => self.tls.mode = self.tls.mode.or(Some("require".parse()?)),
+            ("ssl", "true") => {
+                let is_strict = |mode: &Mode| !matches!(mode, Mode::Disable | Mode::Prefer);
+                self.tls.mode = self.tls.mode.filter(is_strict).or(Some(Mode::Require));
+            }
             ("sslrootcert", _) => self.tls.authorities = file(),
             ("sslcert", _) => self.tls.certificate = file(),
             ("sslkey", _) => self.tls.key = file(),

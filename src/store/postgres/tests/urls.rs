@@ -16,6 +16,7 @@ fn urls_are_read_as_providers_give_them() {
             "a:1,b:5432,[::1]:3,[::2]:5432",
         ),
         ("postgres:///shop?port=7&host=a,b&user=u", "a:7,b:7, database shop"),
+        ("postgres://u@:6432/shop?host=/run/pooler", "/run/pooler:6432, database shop"),
         ("postgres://u:p@/shop?host=/cloudsql/a:b:c", "[/cloudsql/a:b:c]:5432, database shop"),
         ("postgres://%2Frun%2Fpostgresql/my%20shop", "/run/postgresql:5432, database my shop"),
     ] {
@@ -26,6 +27,9 @@ fn urls_are_read_as_providers_give_them() {
     assert_eq!(neon.tls.negotiation(), SslMode::Require);
     assert_eq!(neon.login.get_channel_binding(), ChannelBinding::Require);
     assert_eq!(neon.login.get_options(), Some("a=b"));
+
+    let jdbc = parse("postgres://db/d?sslmode=disable&ssl=true");
+    assert_eq!(jdbc.tls.negotiation(), SslMode::Require);
 
     let azure = parse("postgres://me@server:p@ss%2F+:#@db/d");
     assert_eq!(azure.login.get_user(), Some("me@server"));
@@ -49,6 +53,7 @@ fn a_wrong_url_is_explained_without_its_password() {
         ("postgres://u:hunter2/shop", "a port is not a number"),
         ("postgres://db?password=a&hunter2", "has no value"),
         ("postgres://u:hunter2@/shop", "names no host"),
+        ("postgres://u:hunter2@:5432/shop", "names no host"),
         ("postgres://u:hunter2@db?sslmode=always", "its sslmode is not"),
         ("postgres://u:hunter2@db?ssl_mode=require", "\"ssl_mode\""),
     ] {
