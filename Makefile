@@ -33,8 +33,28 @@ test-grpcurl:
 # The burst needs both cores, so it runs alone.
 test-faults:
 	@scripts/need protoc etcd pg_config
-	$(SERVICE_TESTS) --ignored --nocapture faults:: --skip figures:: --skip formats:: --skip burst::
+	$(SERVICE_TESTS) --ignored --nocapture faults:: --skip figures:: --skip formats:: --skip burst:: \
+		--skip history::long::
 	$(SERVICE_TESTS) --ignored --nocapture faults::burst::
+
+.PHONY: test-long-histories
+
+OPERATIONS ?= 10000000
+FAULTS ?= 1000
+SITES ?= 6
+# The harness is a debug build in which only the tests and the crates that carry their calls are
+# optimised. `cargo test` cannot optimise the tests without the library, and `cargo rustc` can.
+HARNESS_OPT_LEVEL ?= 2
+HARNESS_CRATES = bytes h2 http hyper prost semel-client tokio tonic
+
+test-long-histories: $(if $(SEMEL_TEST_BINARY),,release)
+	@scripts/need protoc etcd pg_config jq
+	harness=$$(cargo rustc --locked -p semel --test service --message-format json-render-diagnostics \
+		$(HARNESS_CRATES:%=--config profile.dev.package.%.opt-level=$(HARNESS_OPT_LEVEL)) \
+		-- -C opt-level=$(HARNESS_OPT_LEVEL) | jq -er 'select(.target.name == "service").executable // empty') && \
+	SEMEL_TEST_BINARY=$(abspath $(or $(SEMEL_TEST_BINARY),target/release/semel)) SEMEL_TEST_SITES=$(SITES) \
+		SEMEL_TEST_OPERATIONS=$(OPERATIONS) SEMEL_TEST_FAULTS=$(FAULTS) \
+		"$$harness" --ignored --nocapture history::long::
 
 .PHONY: test-postgres test-pgbouncer test-newest-postgres
 

@@ -2,13 +2,15 @@
 
 use std::{collections::HashSet, iter::repeat_with, sync::Arc, time::Duration};
 
-use futures_util::future::{FutureExt, join, join_all};
+use futures_util::future::{join, join_all};
 use rand::{random, random_bool, random_range};
 use tokio::time::{Instant, sleep};
 
 use super::{
     metering::{PLANS, Price},
-    operation::{Answer, Call, Finish, Key, Operation, PACES, Reserve, Tenant, Token, tenant_of},
+    operation::{
+        Answer, Call, Finish, Key, Operation, PACES, Reserve, Route, Tenant, Token, tenant_of,
+    },
     recorder::Recorder,
 };
 
@@ -17,7 +19,10 @@ const LONGEST_STALL: Duration = Duration::from_secs(7);
 /// Longer than a replica waits for the store.
 const PATIENCE: Duration = Duration::from_secs(8);
 const LARGEST_ROUND: usize = 128;
-const STREAMED_ROUNDS: f64 = 0.3;
+/// A few calls of every round are unary, so this puts about half of all calls on streams.
+const STREAMED_ROUNDS: f64 = 0.55;
+/// After a round that failed. It grows with each further failure.
+const PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Client {
     recorder: Arc<Recorder>,
@@ -29,13 +34,15 @@ pub struct Client {
 impl Client {
     pub async fn run(recorder: Arc<Recorder>, replica: usize) {
         let mut client = Self { recorder, replica, plans: Vec::new() };
+        let mut failures = 0_u32;
         while !client.recorder.is_stopped() {
             let operations = client.round().await;
-            let has_failed = operations.iter().any(|it| it.answer == Answer::Unknown);
+            let has_failed = operations.iter().any(|it| it.answer.is_missing());
+            failures = if has_failed { failures + 1 } else { 0 };
             operations.into_iter().for_each(|operation| client.follow_up(operation));
             if has_failed || random_bool(0.01) {
                 client.replica += random_range(1..=2);
-                sleep(Duration::from_millis(50)).await;
+                sleep(PAUSE * failures.clamp(1, 4).pow(2)).await;
             }
         }
     }
@@ -50,24 +57,38 @@ impl Client {
         let mut reserved = HashSet::new();
         calls.retain(|call| !matches!(call, Call::Reserve(key, _) if !reserved.insert(*key)));
 
-        let (mut batch, mut alone): (Vec<_>, Vec<_>) = calls
-            .into_iter()
-            .partition(|call| matches!(call, Call::Reserve(..) | Call::Finish(..)));
-        if !batch.is_empty() {
-            alone.push(batch.swap_remove(random_range(0..batch.len())));
+        calls.extend([self.other_call(), self.priced_call()]);
+
+        let is_streamed = random_bool(STREAMED_ROUNDS) && self.recorder.is_streaming(self.replica);
+        let (mut many, mut alone): (Vec<_>, Vec<_>) =
+            calls.into_iter().partition(|call| match call {
+                Call::Reserve(..) | Call::Finish(..) => true,
+                Call::Get(_) | Call::GetUsage(_) | Call::Take(..) | Call::GiveBack(..) => false,
+                _ => is_streamed,
+            });
+        if !many.is_empty() {
+            alone.push(many.swap_remove(random_range(0..many.len())));
         }
-        alone.extend([self.other_call(), self.priced_call()]);
 
         let hangs_up = random_bool(0.01);
         let patience = if hangs_up { Duration::from_millis(random_range(0..30)) } else { PATIENCE };
-        let alone = alone.into_iter().map(|call| self.recorder.send(self.replica, call, patience));
-        let batch = if random_bool(STREAMED_ROUNDS) {
-            self.recorder.send_streamed(self.replica, batch, patience).left_future()
-        } else {
-            self.recorder.send_batch(self.replica, batch, patience).right_future()
+        let send_each = |calls: Vec<_>, route| {
+            join_all(
+                calls
+                    .into_iter()
+                    .map(|call| self.recorder.send(self.replica, route, call, patience)),
+            )
         };
-        let (alone, batch) = join(join_all(alone), batch).await;
-        [alone, batch].concat()
+        let many = async {
+            if is_streamed {
+                send_each(many, Route::Stream).await
+            } else {
+                self.recorder.send_batch(self.replica, many, patience).await
+            }
+        };
+        let (mut operations, many) = join(send_each(alone, Route::Alone), many).await;
+        operations.extend(many);
+        operations
     }
 
     fn reserve(&self) -> Call {
@@ -102,8 +123,8 @@ impl Client {
 
     fn follow_up(&mut self, Operation { call, answer, .. }: Operation) {
         match (call, answer) {
-            (call @ (Call::Reserve(..) | Call::Finish(..) | Call::Settle(..)), Answer::Unknown)
-                if random_bool(0.8) =>
+            (call @ (Call::Reserve(..) | Call::Finish(..) | Call::Settle(..)), answer)
+                if answer.is_missing() && random_bool(0.8) =>
             {
                 self.plan(call, 0.);
             }

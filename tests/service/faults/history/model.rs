@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::operation::{Answer, Call, Finish, HOLD, Operation, Reserve, Token};
+use super::operation::{
+    Answer, Call, Finish, HOLD, Operation, Record, Reserve, Serial, Standing, Token,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct State {
@@ -10,6 +12,9 @@ pub struct State {
     body: u8,
     pub attempt: u32,
     attempt_id: u64,
+    pub creator: Serial,
+    /// The Reserve that began the latest attempt, while no caller has been given that attempt.
+    pub unseen: Option<Serial>,
     /// Once its hold has lapsed, the attempt can go on only if a place is free.
     needs_place: bool,
     /// The latest attempt's, once a caller has been given it.
@@ -28,7 +33,7 @@ enum Stage {
         until: Duration,
     },
     Lapsed,
-    Released,
+    Released(Serial),
     Committed(u64),
 }
 
@@ -37,6 +42,11 @@ impl State {
     /// unknown outcome fits only where it writes.
     pub fn step(&self, operation: &Operation) -> Option<Self> {
         self.after(operation).or_else(|| self.lapsed()?.after(operation))
+    }
+
+    pub fn has_newer_attempt_than(&self, earlier: &Self) -> bool {
+        self.attempt != earlier.attempt
+            || (earlier.stage == Stage::Free && self.stage != Stage::Free)
     }
 
     fn lapsed(&self) -> Option<Self> {
@@ -53,33 +63,46 @@ impl State {
             _ => Stage::Held { until: operation.start + HOLD },
         };
         match &operation.call {
-            Call::Reserve(_, reserve) => self.reserve(reserve, held, &operation.answer),
-            Call::Finish(_, token, finish) => self.finish(token, *finish, held, &operation.answer),
-            _ => self.unchanged_if(operation.answer == self.as_found()),
+            Call::Reserve(_, reserve) => self.reserve(reserve, held, operation),
+            Call::Finish(_, token, finish) => self.finish(token, *finish, held, operation),
+            _ => self.unchanged_if(operation.answer == self.as_read()),
         }
     }
 
-    fn reserve(&self, reserve: &Reserve, held: Stage, answer: &Answer) -> Option<Self> {
+    fn reserve(&self, reserve: &Reserve, held: Stage, operation: &Operation) -> Option<Self> {
         let &Reserve { attempt_id, body, resume, metered, price } = reserve;
+        let Operation { serial, ref answer, .. } = *operation;
         let needs_place = price.is_some();
+        // An attempt that has lapsed, and whose place has gone to other work, counts as abandoned.
+        let found_no_place = self.stage == Stage::Lapsed
+            && needs_place
+            && !matches!(answer, Answer::Acquired { .. } | Answer::Unknown);
         let attempt = match self.stage {
-            Stage::Lapsed if attempt_id == self.attempt_id && *answer == Answer::Busy => {
-                return self.unchanged_if(needs_place);
-            }
-            Stage::Held { .. } | Stage::Lapsed if attempt_id == self.attempt_id => {
+            Stage::Held { .. } | Stage::Lapsed
+                if attempt_id == self.attempt_id && !found_no_place =>
+            {
                 return self.at(held).granted(answer);
             }
             Stage::Free => 1,
             _ if body != self.body => return self.unchanged_if(*answer == Answer::Conflict),
-            Stage::Lapsed | Stage::Released if resume => self.attempt + 1,
+            Stage::Lapsed | Stage::Released(_) if resume => self.attempt + 1,
             _ => return self.unchanged_if(*answer == self.as_found()),
         };
         match answer {
             Answer::RateLimited => self.unchanged_if(metered),
             Answer::OutOfTokens | Answer::Busy => self.unchanged_if(needs_place),
             Answer::QuotaExceeded => self.unchanged_if(metered && attempt == 1),
-            _ => Self { body, attempt, attempt_id, needs_place, token: None, ..self.at(held) }
-                .granted(answer),
+            _ => Self {
+                body,
+                attempt,
+                attempt_id,
+                creator: if attempt == 1 { serial } else { self.creator },
+                unseen: Some(serial),
+                needs_place,
+                token: None,
+                ..self.at(held)
+            }
+            .granted(answer),
         }
     }
 
@@ -94,11 +117,19 @@ impl State {
         (is_sound && *attempt == self.attempt).then(|| Self {
             token: Some(token.clone()),
             fence: *fence,
+            unseen: None,
             ..self
         })
     }
 
-    fn finish(&self, token: &Token, finish: Finish, held: Stage, answer: &Answer) -> Option<Self> {
+    fn finish(
+        &self,
+        token: &Token,
+        finish: Finish,
+        held: Stage,
+        operation: &Operation,
+    ) -> Option<Self> {
+        let answer = &operation.answer;
         let expect = |expected| self.unchanged_if(*answer == expected);
         let stage = match (self.stage, finish) {
             _ if self.token.as_ref() != Some(token) => return expect(Answer::ReservationLost),
@@ -106,19 +137,19 @@ impl State {
                 return expect(Answer::Done);
             }
             (Stage::Committed(_), _) => return expect(Answer::AlreadyCommitted),
-            (Stage::Released, Finish::Release { .. }) => return expect(Answer::Done),
+            (Stage::Released(_), Finish::Release { .. }) => return expect(Answer::Done),
             // The tombstone of a freed key does not stay for ever.
             (Stage::Free, Finish::Release { .. }) => {
                 return expect(Answer::Done).or_else(|| expect(Answer::ReservationLost));
             }
-            (Stage::Released | Stage::Free, _) => return expect(Answer::ReservationLost),
+            (Stage::Released(_) | Stage::Free, _) => return expect(Answer::ReservationLost),
             (Stage::Lapsed, Finish::Extend) if *answer == Answer::ReservationLost => {
                 return self.unchanged_if(self.needs_place);
             }
             (_, Finish::Commit { response, .. }) => Stage::Committed(response),
             (_, Finish::Extend) => held,
             (_, Finish::Release { no_effect: true, .. }) if self.attempt == 1 => Stage::Free,
-            (_, Finish::Release { .. }) => Stage::Released,
+            (_, Finish::Release { .. }) => Stage::Released(operation.serial),
         };
         matches!(answer, Answer::Done | Answer::Unknown).then(|| self.at(stage))
     }
@@ -127,9 +158,20 @@ impl State {
         match self.stage {
             Stage::Free => Answer::NoRecord,
             Stage::Held { .. } => Answer::InProgress,
-            Stage::Lapsed | Stage::Released => Answer::Unresolved,
+            Stage::Lapsed | Stage::Released(_) => Answer::Unresolved,
             Stage::Committed(response) => Answer::Replayed(response),
         }
+    }
+
+    fn as_read(&self) -> Answer {
+        let standing = match self.stage {
+            Stage::Free => return Answer::NoRecord,
+            Stage::Held { .. } => Standing::Held,
+            Stage::Lapsed => Standing::Lapsed,
+            Stage::Released(serial) => Standing::Released(serial),
+            Stage::Committed(response) => Standing::Committed(response),
+        };
+        Answer::Found(Record { creator: self.creator, attempt: self.attempt, standing })
     }
 
     fn at(&self, stage: Stage) -> Self {

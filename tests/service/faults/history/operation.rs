@@ -1,6 +1,12 @@
 //! What a history is made of, and the policy that it is recorded under.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use semel::proto::ListClaimsResponse;
 
 use super::metering::Price;
 
@@ -41,6 +47,9 @@ pub const QUOTA_MAX: usize = 5;
 pub type Tenant = u32;
 pub type Key = u32;
 pub type Token = Arc<str>;
+/// The number of an operation. A call that is sent again gets a new one. A Reserve sends it as a
+/// label and a Release as its reason, so that a record says which operations wrote it.
+pub type Serial = usize;
 
 pub fn tenant_of(key: Key) -> Tenant {
     key / 16
@@ -95,16 +104,20 @@ pub enum Finish {
     Release { no_effect: bool, cost: Option<u64> },
 }
 
-/// Get's answers are those that a Reserve without `resume` would have had.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     /// The call may have applied, or may yet.
     Unknown,
+    /// No connection could be made for the call.
+    NeverSent,
+    /// The replica promises that it applied nothing.
+    Overloaded,
     Acquired {
         token: Token,
         attempt: u32,
         fence: i64,
     },
+    Found(Record),
     Replayed(u64),
     InProgress,
     Unresolved,
@@ -119,6 +132,7 @@ pub enum Answer {
         tokens: u64,
         recent: u64,
         places: u64,
+        total: u64,
     },
     QuotaExceeded,
     Done,
@@ -130,19 +144,96 @@ pub enum Answer {
 }
 
 impl Answer {
-    /// 0 unless it acquired.
+    /// Whether the call ended without the ledger's answer.
+    pub fn is_missing(&self) -> bool {
+        matches!(self, Self::Unknown | Self::NeverSent | Self::Overloaded)
+    }
+
+    /// 0 unless it names an attempt.
     pub fn attempt(&self) -> u32 {
-        if let Self::Acquired { attempt, .. } = self { *attempt } else { 0 }
+        match *self {
+            Self::Acquired { attempt, .. } | Self::Found(Record { attempt, .. }) => attempt,
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Record {
+    /// The Reserve that began the first attempt.
+    pub creator: Serial,
+    pub attempt: u32,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    Held,
+    Lapsed,
+    Released(Serial),
+    Committed(u64),
+}
+
+/// How a call travels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    Alone,
+    Batch,
+    Stream,
+}
+
+pub struct History {
+    /// In the order of their answers, without the calls that cannot have changed or shown anything.
+    pub operations: Vec<Operation>,
+    pub left_out: LeftOut,
+    /// What each tenant held in the end.
+    pub claims: BTreeMap<Tenant, ListClaimsResponse>,
+    /// The time of day from which the operations' times count.
+    pub began: SystemTime,
+    /// Every write was applied by this time, or never. The later operations are the final readings.
+    pub drained_by: Duration,
+    /// The time by which every hold that a client was given must have lapsed.
+    pub lapsed_by: Duration,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct LeftOut {
+    pub never_sent: usize,
+    pub overloaded: usize,
+    pub unanswered_reads: usize,
+}
+
+impl History {
+    /// The operations of each key, tenant or other group.
+    pub fn grouped<G: Ord>(
+        &self,
+        group_of: impl Fn(&Operation) -> Option<G>,
+    ) -> BTreeMap<G, Vec<&Operation>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for operation in &self.operations {
+            if let Some(group) = group_of(operation) {
+                groups.entry(group).or_default().push(operation);
+            }
+        }
+        groups
+    }
+
+    /// The last of these operations' answers, if it is a final reading.
+    pub fn final_reading<'a>(&self, operations: &[&'a Operation]) -> Option<&'a Answer> {
+        operations.last().filter(|last| last.start >= self.drained_by).map(|last| &last.answer)
     }
 }
 
 /// Times count from the start of the run, on the one clock that all clients share.
 #[derive(Clone, Debug)]
 pub struct Operation {
+    pub serial: Serial,
     pub call: Call,
     pub answer: Answer,
     pub start: Duration,
     pub end: Duration,
+    pub replica: usize,
+    pub route: Route,
 }
 
 impl Operation {
@@ -153,18 +244,17 @@ impl Operation {
         }
     }
 
-    /// The call as one of unknown outcome, if it may have written more than its answer tells.
+    /// Whether the call may have written more than its answer tells.
     ///
     /// A replica that gets no answer from etcd decides the call again, so a call may have written
     /// once before it got the answer that it gives. That shows only if the hold that it wrote had
     /// time to lapse, or if it was a Release and another attempt then took the key.
-    pub fn in_doubt(&self) -> Option<Self> {
-        let may_show = match self.call {
+    pub fn is_in_doubt(&self) -> bool {
+        match self.call {
             _ if self.answer == Answer::Unknown => true,
             Call::Reserve(..) | Call::Finish(_, _, Finish::Extend) => self.end - self.start >= HOLD,
             Call::Finish(_, _, Finish::Release { .. }) => self.answer == Answer::ReservationLost,
             _ => false,
-        };
-        may_show.then(|| Self { answer: Answer::Unknown, end: Duration::MAX, ..self.clone() })
+        }
     }
 }

@@ -6,20 +6,21 @@ use etcd_client::proto::PbTxnRequestOp;
 use tokio::time::sleep;
 
 use super::{
-    keys, limits,
-    operation::POLICY,
-    priced, quotas,
-    recorder::{History, Recorder},
+    CLIENTS, fates::Fates, keys, limits, operation::POLICY, priced, quotas, recorder::Recorder,
 };
 use crate::{
     faults::interposer::{COUNTERS, RECORDS, Txn, Upstream, each_step, interpose, value_put},
     support::{Cluster, Etcd},
 };
 
-type Check = fn(&History) -> Vec<String>;
-
-const KEYS: Check = |history| keys::violations(&history.operations);
-const LIMITS: Check = |history| limits::violations(&history.operations);
+/// The checks, in the order in which they run.
+#[derive(Clone, Copy)]
+enum Check {
+    Keys,
+    Limits,
+    Priced,
+    Quotas,
+}
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "slow: make test-faults"]
@@ -29,7 +30,7 @@ async fn a_commit_without_its_fencing_compare_is_caught() {
             step.compare.retain(|compare| !compare.key.starts_with(RECORDS));
         }
     };
-    is_caught(plant, &[KEYS]).await;
+    is_caught(plant, &[Check::Keys]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -46,7 +47,7 @@ async fn a_commit_acknowledged_before_it_is_written_is_caught() {
             });
         }
     };
-    is_caught(plant, &[KEYS]).await;
+    is_caught(plant, &[Check::Keys]).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -55,7 +56,7 @@ async fn a_counter_written_without_its_compare_is_caught() {
     let plant = |step: &mut Txn, _: &Upstream| {
         step.compare.retain(|compare| !compare.key.starts_with(COUNTERS));
     };
-    is_caught(plant, &[LIMITS, priced::violations, quotas::violations]).await;
+    is_caught(plant, &[Check::Limits, Check::Priced, Check::Quotas]).await;
 }
 
 /// Whether this writes a record in the plain format whose stage, which follows the checksum's six
@@ -78,13 +79,16 @@ async fn is_caught(plant: fn(&mut Txn, &Upstream), checks: &[Check]) {
             cluster.add(cluster.serve_through(std::slice::from_ref(&url))).await;
         }
         let wait = async |_: &Recorder| sleep(Duration::from_secs(seconds)).await;
-        let history = Recorder::record(cluster.channels(), wait).await;
+        let history = Recorder::record(cluster.channels(), CLIENTS, wait).await;
+        let mut fates = Fates::default();
+        let found = [keys::violations, limits::violations, priced::violations, quotas::violations]
+            .map(|check| check(&history, &mut fates));
 
         unaware.retain(|check| {
-            let violations = check(&history);
-            if let Some(shortest) = violations.iter().min_by_key(|violation| violation.len()) {
+            let violations = &found[*check as usize];
+            if let Some(first) = violations.first().and_then(|report| report.lines().next()) {
                 let (count, operations) = (violations.len(), history.operations.len());
-                println!("caught {count} times in {operations} operations, as: {shortest}");
+                println!("caught {count} times in {operations} operations, as: {first}");
             }
             violations.is_empty()
         });

@@ -2,14 +2,17 @@
 //! [`super::metering`] has the rules.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     time::{Duration, SystemTime},
 };
 
 use super::{
+    fates::{Fate, Fates},
     metering::{NEVER, Periods, Price, Span, Subject, Time, Verdict, Work},
-    operation::{Answer, Call, Finish, HOLD, Operation, RECENT_WINDOW, Tenant, Token, tenant_of},
-    recorder::History,
+    operation::{
+        Answer, Call, Finish, HOLD, History, Operation, RECENT_WINDOW, Serial, Token, tenant_of,
+    },
+    sums::{self, Share},
 };
 
 /// No month ends during a run.
@@ -17,43 +20,47 @@ const MONTHS: Periods = Periods { first_end: NEVER, length: NEVER, skew: 0 };
 /// The time of day can be adjusted while the clients' clock runs on.
 const DRIFT: Time = 50;
 
-pub fn violations(history: &History) -> Vec<String> {
-    let mut tenants = BTreeMap::<Tenant, Vec<_>>::new();
-    for operation in &history.operations {
-        let tenant = match operation.call {
-            Call::Reserve(key, _) | Call::Finish(key, ..) => tenant_of(key),
-            Call::Begin(tenant, _) | Call::GetUsage(tenant) => tenant,
-            Call::Keep(tenant, _) | Call::Settle(tenant, ..) => tenant,
-            _ => continue,
-        };
-        tenants.entry(tenant).or_default().push(operation);
-    }
+pub fn violations(history: &History, fates: &mut Fates) -> Vec<String> {
+    let tenants = history.grouped(|operation| match operation.call {
+        Call::Reserve(key, reserve) if reserve.price.is_some() => Some(tenant_of(key)),
+        Call::Finish(key, ..) => Some(tenant_of(key)),
+        Call::Begin(tenant, _) | Call::GetUsage(tenant) => Some(tenant),
+        Call::Keep(tenant, _) | Call::Settle(tenant, ..) => Some(tenant),
+        _ => None,
+    });
     let (length, began) =
         (millis(RECENT_WINDOW), history.began.duration_since(SystemTime::UNIX_EPOCH));
     let windows =
         Periods { first_end: length - millis(began.unwrap()) % length, length, skew: DRIFT };
 
-    let violation = |(tenant, operations): (Tenant, Vec<_>)| {
-        let subject = subject(&operations, millis(history.lapsed_by));
+    let violation = |(tenant, operations): (_, Vec<_>)| {
+        let (subject, shares) = subject(&operations, history, fates);
         let granted = subject.works.iter().filter(|work| work.grant.ended != NEVER);
         let grants = granted.filter_map(|work| {
             let verdict = subject.check_place_granted(work);
             let problem = verdict.and(subject.check_tokens_granted(MONTHS, work)).err()?;
-            Some(format!("tenant {tenant}: {problem}: {work:?}"))
+            Some(format!("{problem}: {work:?}"))
         });
         let answers = operations.iter().filter_map(|operation| {
             let problem = check(&subject, windows, operation).err()?;
-            Some(format!("tenant {tenant}: {problem}: {operation:?}"))
+            Some(format!("{problem}: operation {}", operation.serial))
         });
-        grants.chain(answers).collect::<Vec<_>>()
+        let problem = grants.chain(answers).next().or_else(|| {
+            let &Answer::Usage { tokens, .. } = history.final_reading(&operations)? else {
+                return None;
+            };
+            let is_explained = sums::explain(tokens, &shares, fates);
+            (!is_explained).then(|| format!("no choice of calls adds up to {tokens} tokens"))
+        })?;
+        Some(fates.report(format!("tenant {tenant}: {problem}"), &operations))
     };
-    tenants.into_iter().flat_map(violation).collect()
+    tenants.into_iter().filter_map(violation).collect()
 }
 
 fn check(subject: &Subject, windows: Periods, operation: &Operation) -> Verdict {
     let call = span(operation);
     match (&operation.answer, price(operation)) {
-        (&Answer::Usage { tokens, recent, places }, _) => {
+        (&Answer::Usage { tokens, recent, places, .. }, _) => {
             subject.check_tokens_used(MONTHS, call, tokens)?;
             subject.check_tokens_used(windows, call, recent)?;
             subject.check_places_used(call, places)
@@ -64,12 +71,25 @@ fn check(subject: &Subject, windows: Periods, operation: &Operation) -> Verdict 
     }
 }
 
+/// Also returns what each work may have cost in the end.
+///
 /// The operations are in the order of their answers, so a grant precedes every use of its token.
-fn subject(operations: &[&Operation], lapsed_by: Time) -> Subject {
-    let (mut granted, mut unseen) = (HashMap::<&Token, Work>::new(), Vec::new());
-    let mut first_sent = HashMap::new();
+fn subject(
+    operations: &[&Operation],
+    history: &History,
+    fates: &Fates,
+) -> (Subject, Vec<Vec<Share>>) {
+    let lapsed_by = millis(history.lapsed_by);
+    let span_in_doubt = |operation, fate| match fate {
+        Fate::Applied => Some(Span { ended: millis(history.drained_by) - 1, ..span(operation) }),
+        Fate::Undecidable => Some(Span { ended: NEVER, ..span(operation) }),
+        Fate::NotApplied => None,
+    };
+    // Each work that was granted comes with the operations of its endings.
+    let mut granted = HashMap::<&Token, (Work, Vec<Serial>)>::new();
+    let (mut works, mut shares, mut first_sent) = (Vec::new(), Vec::new(), HashMap::new());
     for &operation in operations {
-        let (call, in_doubt) = (span(operation), operation.in_doubt().is_some());
+        let call = span(operation);
         let hold = (call, millis(HOLD));
         if let Some(price) = price(operation) {
             // Any earlier copy of a Reserve may be the one that took effect.
@@ -77,11 +97,14 @@ fn subject(operations: &[&Operation], lapsed_by: Time) -> Subject {
                 Call::Reserve(_, it) => *first_sent.entry(it.attempt_id).or_insert(call.sent),
                 _ => call.sent,
             };
-            unseen.extend(in_doubt.then(|| Work::unseen(price, call.sent, lapsed_by)));
+            if let Some(grant) = span_in_doubt(operation, fates.of_unseen_work(operation)) {
+                works.push(Work { grant, ..Work::unseen(price, call.sent, lapsed_by) });
+                shares.push(Share::of_unseen_work(operation, price.estimate.unwrap_or(0), fates));
+            }
             if let Answer::Acquired { token, .. } | Answer::Begun(token) = &operation.answer {
                 let work =
                     Work { grant: Span { sent, ..call }, ..Work::unseen(price, sent, lapsed_by) };
-                granted.entry(token).or_insert(work).holds.push(hold);
+                granted.entry(token).or_insert((work, Vec::new())).0.holds.push(hold);
             }
         }
 
@@ -91,15 +114,37 @@ fn subject(operations: &[&Operation], lapsed_by: Time) -> Subject {
             | Call::Settle(_, token, cost) => (token, Some(*cost)),
             _ => continue,
         };
-        let Some(work) = granted.get_mut(token) else { continue };
-        match (ending, &operation.answer) {
-            (None, Answer::Done) => work.holds.push(hold),
-            (Some(cost), Answer::Done) => work.endings.push((call, cost)),
-            (Some(cost), _) if in_doubt => work.endings.push((Span { ended: NEVER, ..call }, cost)),
-            _ => {}
+        let Some((work, enders)) = granted.get_mut(token) else { continue };
+        let Some(cost) = ending else {
+            work.holds.extend((operation.answer == Answer::Done).then_some(hold));
+            continue;
+        };
+        let ended = match operation.answer {
+            Answer::Done => Some(call),
+            _ if operation.is_in_doubt() => span_in_doubt(operation, fates.of(operation)),
+            _ => None,
+        };
+        if let Some(ended) = ended {
+            work.endings.push((ended, cost));
+            enders.push(operation.serial);
         }
     }
-    Subject { works: granted.into_values().chain(unseen).collect(), dropped_leases: Vec::new() }
+    for (work, enders) in granted.into_values() {
+        shares.push(final_costs(&work, &enders));
+        works.push(work);
+    }
+    (Subject { works, dropped_leases: Vec::new() }, shares)
+}
+
+/// The cost that any ending gave which may have been the first, or else the estimate.
+fn final_costs(work: &Work, enders: &[Serial]) -> Vec<Share> {
+    let estimate = work.price.estimate.unwrap_or(0);
+    let ended_by = work.endings.iter().map(|(ending, _)| ending.ended).min().unwrap_or(NEVER);
+    let endings = work.endings.iter().zip(enders);
+    let firsts = endings.filter(|((ending, _), _)| ending.sent <= ended_by);
+    let settled = firsts
+        .map(|((_, cost), serial)| Share { amount: cost.unwrap_or(estimate), by: Some(*serial) });
+    settled.chain((ended_by == NEVER).then_some(Share::of(estimate))).collect()
 }
 
 fn price(operation: &Operation) -> Option<Price> {
@@ -119,9 +164,10 @@ fn millis(time: Duration) -> Time {
 }
 
 mod tests {
-    use super::*;
-
-    type Line = (u64, Call, Answer);
+    use super::{
+        super::short::{END, Line, history},
+        *,
+    };
 
     fn begin(at: u64, ticket: &str) -> Line {
         let price = Price { plan: "", estimate: Some(10) };
@@ -133,19 +179,32 @@ mod tests {
     }
 
     fn usage(at: u64, tokens: u64, recent: u64, places: u64) -> Line {
-        (at, Call::GetUsage(0), Answer::Usage { tokens, recent, places })
+        (at, Call::GetUsage(0), Answer::Usage { tokens, recent, places, total: 0 })
     }
 
-    /// Each call takes 10 ms from the time given. A window of `recent` starts at time 0.
+    /// A window of `recent` starts at time 0.
     fn passes<const N: usize>(lines: [Line; N]) -> bool {
-        let operations = lines.map(|(millis, call, answer)| {
-            let [start, end] = [millis, millis + 10].map(Duration::from_millis);
-            Operation { call, answer, start, end }
-        });
-        let (began, lapsed_by) = (SystemTime::UNIX_EPOCH, Duration::from_secs(5));
-        let history =
-            History { operations: operations.into(), claims: BTreeMap::new(), began, lapsed_by };
-        violations(&history).is_empty()
+        violations(&history(lines), &mut Fates::default()).is_empty()
+    }
+
+    #[test]
+    fn the_final_count_is_the_sum_of_whole_calls() {
+        let unknown = |(at, call, _): Line| (at, call, Answer::Unknown);
+        let fates = |tokens| {
+            let history = history([
+                begin(100, "a"),
+                unknown(begin(200, "b")),
+                unknown(settle(300, "a", 3)),
+                usage(END, tokens, 0, 0),
+            ]);
+            let mut fates = Fates::default();
+            let passes = violations(&history, &mut fates).is_empty();
+            passes.then(|| [1, 2].map(|serial| fates.of(&history.operations[serial])))
+        };
+        assert_eq!(fates(3), Some([Fate::NotApplied, Fate::Applied]));
+        assert_eq!(fates(20), Some([Fate::Applied, Fate::NotApplied]));
+        // It lies between the least and the most that the calls could have cost.
+        assert_eq!(fates(6), None);
     }
 
     #[test]

@@ -1,82 +1,90 @@
 //! Sends a history's calls to a replica, and reads their answers.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{collections::BTreeMap, error::Error, iter::successors, sync::LazyLock};
 
 use jiff::{Timestamp, tz::TimeZone};
 use semel::client::internal::{Link, Transport};
 use semel::proto::{
-    self, ErrorReason, Outcome, State, batch_request::item::Call as Item,
-    batch_response::item::Result as ItemResult, get_request, ledger_client::LedgerClient,
+    self, AbandonCause, ErrorReason, Outcome, State, batch_request::item::Call as Item,
+    batch_response::item::Result as ItemResult, get_request,
 };
-use tonic::{Status, transport::Channel};
+use tonic::{ConnectError, Status};
 use tonic_types::StatusExt;
 
 use super::{
     metering::Price,
-    operation::{Answer, Call, Finish, Key, Reserve, Tenant, tenant_of},
+    operation::{
+        Answer, Call, Finish, Key, Record, Reserve, Route, Serial, Standing, Tenant, tenant_of,
+    },
 };
 use crate::support::{BuildReserve, admit, claim, noise, pairs, reason, request, response};
 
-pub async fn send(replica: Channel, call: &Call) -> Answer {
-    let mut ledger = LedgerClient::new(replica);
+/// The label by which a record names the Reserve that made it.
+const CREATOR: &str = "creator";
+
+pub async fn send(replica: &Link, route: Route, serial: Serial, call: &Call) -> Answer {
+    let by = if route == Route::Stream { Transport::Stream } else { Transport::Unary };
+    let admitted = |reply: proto::AdmitResponse| {
+        if reply.admitted { Answer::Done } else { Answer::RateLimited }
+    };
+    let applied = |reply: proto::UpdateClaimsResponse| {
+        if reply.applied { Answer::Done } else { Answer::QuotaExceeded }
+    };
     let answer = async {
-        let admitted = |reply: tonic::Response<proto::AdmitResponse>| {
-            if reply.get_ref().admitted { Answer::Done } else { Answer::RateLimited }
-        };
-        let applied = |reply: tonic::Response<proto::UpdateClaimsResponse>| {
-            if reply.get_ref().applied { Answer::Done } else { Answer::QuotaExceeded }
-        };
         Ok(match *call {
-            Call::Reserve(..) | Call::Finish(..) => match item(call) {
-                Item::Reserve(call) => reserved(ledger.reserve(call).await?.into_inner()),
-                Item::Commit(call) => ledger.commit(call).await.map(|_| Answer::Done)?,
-                Item::Extend(call) => ledger.extend(call).await.map(|_| Answer::Done)?,
-                Item::Release(call) => ledger.release(call).await.map(|_| Answer::Done)?,
+            Call::Reserve(..) | Call::Finish(..) => match item(serial, call) {
+                Item::Reserve(call) => reserved(replica.send(&call, by).await?),
+                Item::Commit(call) => replica.send(&call, by).await.map(|_| Answer::Done)?,
+                Item::Extend(call) => replica.send(&call, by).await.map(|_| Answer::Done)?,
+                Item::Release(call) => replica.send(&call, by).await.map(|_| Answer::Done)?,
             },
             Call::Get(key) => {
                 let record = request_for(key).key.map(get_request::Record::Key);
-                found(ledger.get(proto::GetRequest { record }).await?.into_inner().record.unwrap())
+                found(replica.send(&proto::GetRequest { record }, by).await?.record.unwrap())
             }
             Call::Admit(tenant) => {
                 let (scope, attributes) = (tenant.to_string(), pairs(&[("metered", "yes")]));
-                admitted(ledger.admit(proto::AdmitRequest { scope, attributes, ..admit() }).await?)
+                let request = proto::AdmitRequest { scope, attributes, ..admit() };
+                admitted(replica.send(&request, by).await?)
             }
             Call::Pace(pace) => {
-                let path = format!("/{pace:?}");
-                admitted(ledger.admit(proto::AdmitRequest { path, ..admit() }).await?)
+                let request = proto::AdmitRequest { path: format!("/{pace:?}"), ..admit() };
+                admitted(replica.send(&request, by).await?)
             }
             Call::Begin(tenant, Price { plan, estimate }) => {
                 let (scope, attributes, costs) =
                     (tenant.to_string(), priced(plan), costs(estimate));
                 let request = proto::AdmitRequest { scope, attributes, costs, ..admit() };
-                let reply = ledger.admit(request).await?.into_inner();
+                let reply = replica.send(&request, by).await?;
                 reply.refusal.map_or(Answer::Begun(reply.ticket.into()), limited)
             }
             Call::Keep(_, ref ticket) => {
                 let request = proto::ExtendRequest { ticket: ticket.to_string(), ..<_>::default() };
-                ledger.extend(request).await.map(|_| Answer::Done)?
+                replica.send(&request, by).await.map(|_| Answer::Done)?
             }
             Call::Settle(_, ref ticket, cost) => {
                 let request =
                     proto::SettleRequest { ticket: ticket.to_string(), costs: costs(cost) };
-                ledger.settle(request).await.map(|_| Answer::Done)?
+                replica.send(&request, by).await.map(|_| Answer::Done)?
             }
             Call::GetUsage(tenant) => {
-                let (scope, attributes) = (tenant.to_string(), priced(""));
+                let (scope, mut attributes) = (tenant.to_string(), priced(""));
+                attributes.extend(pairs(&[("metered", "yes")]));
                 let request = proto::GetUsageRequest { scope, attributes, ..Default::default() };
-                let usage = ledger.get_usage(request).await?.into_inner().usage;
+                let usage = replica.send(&request, by).await?.usage;
                 let used = |rule| usage.iter().find(|usage| usage.rule == rule).unwrap().used;
                 Answer::Usage {
                     tokens: used("tokens"),
                     recent: used("recent"),
                     places: used("running"),
+                    total: used("total"),
                 }
             }
             Call::Take(tenant, resource) => {
-                applied(ledger.update_claims(update(tenant, Some(resource), None)).await?)
+                applied(replica.send(&update(tenant, Some(resource), None), by).await?)
             }
             Call::GiveBack(tenant, resource) => {
-                applied(ledger.update_claims(update(tenant, None, Some(resource))).await?)
+                applied(replica.send(&update(tenant, None, Some(resource)), by).await?)
             }
         })
     };
@@ -84,29 +92,19 @@ pub async fn send(replica: Channel, call: &Call) -> Answer {
 }
 
 /// The calls must be [`Call::Reserve`] or [`Call::Finish`].
-pub async fn send_batch(replica: Channel, calls: &[Call]) -> Vec<Answer> {
-    let items = calls.iter().map(|call| proto::batch_request::Item { call: Some(item(call)) });
+pub async fn send_batch(replica: &Link, first: Serial, calls: &[Call]) -> Vec<Answer> {
+    let items = (first..).zip(calls).map(|(serial, call)| item(serial, call));
+    let items = items.map(|item| proto::batch_request::Item { call: Some(item) });
     let batch = proto::BatchRequest { items: items.collect() };
     let answer = |item: proto::batch_response::Item| match item.result.unwrap() {
         ItemResult::Reserve(reply) => reserved(reply),
         ItemResult::Failure(failure) => refused(failure.reason(), &failure.message),
         ItemResult::Commit(_) | ItemResult::Extend(_) | ItemResult::Release(_) => Answer::Done,
     };
-    match LedgerClient::new(replica).batch(batch).await {
-        Ok(reply) => reply.into_inner().items.into_iter().map(answer).collect(),
+    match replica.send(&batch, Transport::Unary).await {
+        Ok(reply) => reply.items.into_iter().map(answer).collect(),
         Err(status) => vec![failed(&status); calls.len()],
     }
-}
-
-/// The call must be one that a batch can hold. It is a unary call while no stream is open.
-pub async fn send_streamed(replica: &Link, call: &Call) -> Answer {
-    let answer = match item(call) {
-        Item::Reserve(call) => replica.send(&call, Transport::Stream).await.map(reserved),
-        Item::Commit(call) => replica.send(&call, Transport::Stream).await.map(|_| Answer::Done),
-        Item::Extend(call) => replica.send(&call, Transport::Stream).await.map(|_| Answer::Done),
-        Item::Release(call) => replica.send(&call, Transport::Stream).await.map(|_| Answer::Done),
-    };
-    answer.unwrap_or_else(|status| failed(&status))
 }
 
 pub fn listing(tenant: Tenant) -> proto::ListClaimsRequest {
@@ -118,12 +116,13 @@ fn request_for(key: Key) -> proto::ReserveRequest {
     request(&key.to_string()).scope(&tenant_of(key).to_string())
 }
 
-fn item(call: &Call) -> Item {
+fn item(serial: Serial, call: &Call) -> Item {
     match call {
         &Call::Reserve(key, Reserve { attempt_id, body, resume, metered, price }) => {
             let mut request = request_for(key).json(&body.to_string());
             request.attempt_id = attempt_id.to_string();
             request.resume = Some(resume);
+            request.labels.insert(CREATOR.into(), serial.to_string());
             if metered {
                 let account = tenant_of(key).to_string();
                 request.attributes = pairs(&[("metered", "yes"), ("account", &account)]);
@@ -146,7 +145,7 @@ fn item(call: &Call) -> Item {
                     Item::Extend(proto::ExtendRequest { token, ..Default::default() })
                 }
                 Finish::Release { no_effect, cost } => {
-                    let (reason, costs) = (String::new(), costs(cost));
+                    let (reason, costs) = (serial.to_string(), costs(cost));
                     Item::Release(proto::ReleaseRequest { token, no_effect, reason, costs })
                 }
             }
@@ -221,28 +220,66 @@ fn limited(refusal: proto::Refusal) -> Answer {
 }
 
 fn found(record: proto::Record) -> Answer {
-    match record.state() {
-        State::Committed => replayed(record.response),
-        State::InProgress => Answer::InProgress,
-        State::Abandoned => Answer::Unresolved,
-        State::Unspecified => Answer::Unexpected(format!("{record:?}")),
+    let standing = match (record.state(), record.abandon_cause()) {
+        (State::Committed, _) => match replayed(record.response.clone()) {
+            Answer::Replayed(response) => Some(Standing::Committed(response)),
+            _ => None,
+        },
+        (State::InProgress, _) => Some(Standing::Held),
+        (State::Abandoned, AbandonCause::HoldLapsed) => Some(Standing::Lapsed),
+        (State::Abandoned, AbandonCause::Released) => {
+            record.release_reason.parse().ok().map(Standing::Released)
+        }
+        _ => None,
+    };
+    let creator = record.labels.get(CREATOR).and_then(|serial| serial.parse().ok());
+    match (creator, standing) {
+        (Some(creator), Some(standing)) => {
+            Answer::Found(Record { creator, attempt: record.attempt, standing })
+        }
+        _ => Answer::Unexpected(format!("{record:?}")),
     }
 }
 
-/// A status without a reason is the connection's, and not the replica's.
+/// A status without a reason is the connection's, and not the replica's. Tonic hands a
+/// [`ConnectError`] to a call in place of sending it, and never sends a call twice.
 fn failed(status: &Status) -> Answer {
+    let mut causes = successors(status.source(), |&cause| cause.source());
     match status.get_details_error_info() {
         Some(_) => refused(reason(status), status.message()),
+        None if causes.any(|cause| cause.is::<ConnectError>()) => Answer::NeverSent,
         None => Answer::Unknown,
     }
 }
 
 fn refused(reason: ErrorReason, message: &str) -> Answer {
     match reason {
-        ErrorReason::StoreUnavailable | ErrorReason::Overloaded => Answer::Unknown,
+        ErrorReason::StoreUnavailable => Answer::Unknown,
+        ErrorReason::Overloaded => Answer::Overloaded,
         ErrorReason::ReservationLost => Answer::ReservationLost,
         ErrorReason::AlreadyCommitted => Answer::AlreadyCommitted,
         ErrorReason::NoRecord => Answer::NoRecord,
         other => Answer::Unexpected(format!("{other:?}: {message}")),
+    }
+}
+
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tonic::transport::Endpoint;
+
+    use super::*;
+    use crate::faults::network::listen;
+
+    #[tokio::test]
+    async fn only_a_call_that_had_no_connection_was_never_sent() {
+        let (listener, url) = listen();
+        let connect = || Link::new(Endpoint::from_shared(url.clone()).unwrap().connect_lazy());
+        let hang_up = async move {
+            let (mut connection, _) = listener.accept().await.unwrap();
+            connection.read_u8().await.unwrap();
+        };
+        let admit = async || send(&connect(), Route::Alone, 0, &Call::Admit(0)).await;
+        assert_eq!(tokio::join!(admit(), hang_up).0, Answer::Unknown);
+        assert_eq!(admit().await, Answer::NeverSent);
     }
 }
