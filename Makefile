@@ -51,7 +51,7 @@ test-long-histories: $(if $(SEMEL_TEST_BINARY),,release)
 	@scripts/need protoc etcd pg_config jq
 	harness=$$(cargo rustc --locked -p semel --test service --message-format json-render-diagnostics \
 		$(HARNESS_CRATES:%=--config profile.dev.package.%.opt-level=$(HARNESS_OPT_LEVEL)) \
-		-- -C opt-level=$(HARNESS_OPT_LEVEL) | jq -er 'select(.target.name == "service").executable // empty') && \
+		-- -C opt-level=$(HARNESS_OPT_LEVEL) | jq -r 'select(.target.name == "service").executable // empty') && \
 	SEMEL_TEST_BINARY=$(abspath $(or $(SEMEL_TEST_BINARY),target/release/semel)) SEMEL_TEST_SITES=$(SITES) \
 		SEMEL_TEST_OPERATIONS=$(OPERATIONS) SEMEL_TEST_FAULTS=$(FAULTS) \
 		"$$harness" --ignored --nocapture history::long::
