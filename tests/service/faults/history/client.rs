@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     metering::{PLANS, Price},
     operation::{
-        Answer, Call, Finish, Key, Operation, PACES, Reserve, Route, Tenant, Token, tenant_of,
+        Answer, Call, Finish, HOLD, Key, Operation, PACES, Reserve, Route, Tenant, Token, tenant_of,
     },
     recorder::Recorder,
 };
@@ -19,6 +19,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(7);
 /// Longer than a replica waits for the store.
 const PATIENCE: Duration = Duration::from_secs(8);
 const LARGEST_ROUND: usize = 128;
+const ROUND_GROWTH: usize = 4;
 /// A few calls of every round are unary, so this puts about half of all calls on streams.
 const STREAMED_ROUNDS: f64 = 0.55;
 /// After a round that failed. It grows with each further failure.
@@ -27,16 +28,24 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub struct Client {
     recorder: Arc<Recorder>,
     replica: usize,
+    /// It shrinks when answers are slow, or a busy machine would answer no call in time.
+    largest_round: usize,
     /// Calls that follow from earlier answers, each with its time.
     plans: Vec<(Instant, Call)>,
 }
 
 impl Client {
     pub async fn run(recorder: Arc<Recorder>, replica: usize) {
-        let mut client = Self { recorder, replica, plans: Vec::new() };
+        let mut client = Self { recorder, replica, largest_round: ROUND_GROWTH, plans: Vec::new() };
         let mut failures = 0_u32;
         while !client.recorder.is_stopped() {
+            let began = Instant::now();
             let operations = client.round().await;
+            client.largest_round = if began.elapsed() < HOLD {
+                LARGEST_ROUND.min(client.largest_round + ROUND_GROWTH)
+            } else {
+                client.largest_round.div_ceil(2)
+            };
             let has_failed = operations.iter().any(|it| it.answer.is_missing());
             failures = if has_failed { failures + 1 } else { 0 };
             operations.into_iter().for_each(|operation| client.follow_up(operation));
@@ -49,9 +58,9 @@ impl Client {
 
     /// Sends a few calls alone, and at the same time many in a Batch or on a stream.
     async fn round(&mut self) -> Vec<Operation> {
-        let (size, now) = (random_range(1..=LARGEST_ROUND), Instant::now());
+        let (size, now) = (random_range(1..=self.largest_round), Instant::now());
         let due = self.plans.extract_if(.., |(time, _)| *time <= now);
-        let mut calls: Vec<_> = due.map(|(_, call)| call).collect();
+        let mut calls: Vec<_> = due.take(self.largest_round).map(|(_, call)| call).collect();
         calls.extend(repeat_with(|| self.reserve()).take(size.saturating_sub(calls.len())));
         // A second Reserve of one key in a Batch has rules of its own.
         let mut reserved = HashSet::new();

@@ -10,6 +10,9 @@ use super::{
     orders::{Event, Orders},
 };
 
+/// Bounds the search for further orders, in points times calls in doubt.
+const MAX_EFFORT: usize = 20_000;
+
 /// Also decides which of the calls in doubt were applied.
 pub fn violations(history: &History, fates: &mut Fates) -> Vec<String> {
     let mut violations = Vec::new();
@@ -21,7 +24,8 @@ pub fn violations(history: &History, fates: &mut Fates) -> Vec<String> {
         };
         let doubtful: Vec<_> =
             operations.iter().filter(|it| it.is_in_doubt()).map(as_unknown).collect();
-        match search(&operations, &doubtful).fates() {
+        let Some(orders) = search(&operations, &doubtful) else { continue };
+        match orders.fates() {
             Some(found) => doubtful.iter().for_each(|it| decide(it, &found, fates)),
             None => {
                 violations
@@ -46,7 +50,9 @@ fn decide(operation: &Operation, found: &HashMap<Event, Fate>, fates: &mut Fates
 /// A depth-first search for the orders that fit. It finds them all if any call is in doubt. Such a
 /// call may apply at any time between its start and the final reading: never, once, or again, since
 /// a replica that is in doubt decides it again.
-fn search(operations: &[&Operation], doubtful: &[Operation]) -> Orders {
+///
+/// Returns `None` if some order fits and there is nothing to decide, or too much to search.
+fn search(operations: &[&Operation], doubtful: &[Operation]) -> Option<Orders> {
     let known: Vec<_> = operations.iter().filter(|it| it.answer != Answer::Unknown).collect();
     let first_end = |left: &[usize]| left.iter().map(|n| known[*n].end).min();
     // A record that is past its first attempt is never freed, so the final reading shows it.
@@ -65,6 +71,9 @@ fn search(operations: &[&Operation], doubtful: &[Operation]) -> Orders {
     let all: Vec<_> = (0..known.len()).collect();
     let mut paths = vec![(Orders::START, Vec::new(), State::default(), all)];
     while let Some((from, mut events, state, mut left)) = paths.pop() {
+        if orders.has_any() && (doubtful.is_empty() || points.len() * doubtful.len() > MAX_EFFORT) {
+            return None;
+        }
         // An operation that only looks does best to go as soon as it fits, so that is no choice.
         let horizon = loop {
             let (Some(horizon), count) = (first_end(&left), left.len()) else { break None };
@@ -76,9 +85,6 @@ fn search(operations: &[&Operation], doubtful: &[Operation]) -> Orders {
         let Some(horizon) = horizon else {
             events.extend(state.unseen.map(Event::Unseen));
             orders.join(from, Orders::END, events);
-            if doubtful.is_empty() {
-                break;
-            }
             continue;
         };
         if horizon < state.time {
@@ -102,7 +108,7 @@ fn search(operations: &[&Operation], doubtful: &[Operation]) -> Orders {
             paths.extend(step(known[chosen]).map(|(events, next)| (point, events, next, rest())));
         }
     }
-    orders
+    Some(orders)
 }
 
 /// A Reserve counts as applied only if it begins an attempt, and not if it renews its own hold.

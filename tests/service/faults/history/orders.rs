@@ -30,9 +30,15 @@ impl Orders {
         self.steps[to].push((from, events));
     }
 
+    pub fn has_any(&self) -> bool {
+        self.steps.get(Self::END).is_some_and(|last_steps| !last_steps.is_empty())
+    }
+
     /// The events of any whole order, each with whether every order has it. `None` if no order fits.
     pub fn fates(&self) -> Option<HashMap<Event, Fate>> {
-        self.steps.get(Self::END).filter(|last_steps| !last_steps.is_empty())?;
+        if !self.has_any() {
+            return None;
+        }
         let useful = self.steps.iter().zip(self.leading_to_the_end(None)).filter(|(_, it)| *it);
         let steps = useful.flat_map(|(steps, _)| steps);
         let possible: HashSet<_> = steps.flat_map(|(_, events)| events).copied().collect();
