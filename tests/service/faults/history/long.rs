@@ -10,8 +10,8 @@ use crate::{faults::site::Site, support::Store};
 
 /// Enough for every fault of either store to come twice.
 const FAULTS_PER_HISTORY: usize = 28;
-/// The sites share these. With more, calls queue for longer than a hold lasts.
-const CLIENTS: usize = 54;
+/// The sites share these. More clients would send smaller rounds, which cost more for each call.
+const CLIENTS: usize = 36;
 const STORES: [Store; 2] = [Store::Etcd, Store::Postgres];
 
 #[test]
