@@ -38,7 +38,7 @@ async fn the_release_refuses_each_setting_that_closes_the_way_back() {
 #[ignore = "needs the release: make test-upgrade"]
 async fn without_those_settings_the_release_knows_every_key() {
     for store in [Store::Etcd, Store::Embedded] {
-        let mut semel = Cluster::on(store, metered::POLICY);
+        let mut semel = Cluster::on(store, &[metered::POLICY, metered::REMOVED].concat());
         semel.add(semel.serve().clock(WRITTEN)).await;
         let tokens = metered::write(&semel, "scope").await;
         semel.replicas.clear();

@@ -12,6 +12,8 @@ pub const POLICY: &str = r#"
     limit.sliding = { max = 1000, cost = "tokens", window = "24h" }
     limit.running = { max = 3, algorithm = "concurrent" }
 "#;
+/// The policy ends with this while it is written under, and not when it is opened.
+pub const REMOVED: &str = "quota.removed = { max = 5, per = ['account'] }";
 
 const NAMESPACE: &str = "metered";
 /// The start of 2100, and a time between the writing and the opening.
@@ -64,6 +66,8 @@ pub async fn write(semel: &Replica, scope: &str) -> Tokens {
         let call = SetOverrideRequest { namespace: NAMESPACE.into(), r#override: Some(change) };
         patiently(|| async { semel.admin().set_override(call.clone()).await }).await.unwrap();
     }
+    let owner = Owner { namespace: NAMESPACE, ..Owner::account(scope) };
+    assert!(semel.update(owner.take([claim("removed", "stranded")])).await.applied);
     Tokens { settled_ticket, open_ticket, held, key_id }
 }
 
@@ -79,6 +83,12 @@ pub async fn check(semel: &Replica, scope: &str, given: &Tokens) {
     let commit = CommitRequest { token, response, costs: tokens(30), ..Default::default() };
     patiently(|| async { semel.ledger().commit(commit.clone()).await }).await.unwrap();
     assert_eq!(usage(semel, scope).await, [(60, 1000), (60, 1000), (0, 5000)]);
+
+    let call = ListStrandedClaimsRequest { namespace: NAMESPACE.into(), ..Default::default() };
+    let list = || async { semel.admin().list_stranded_claims(call.clone()).await };
+    let stranded = patiently(list).await.unwrap().subjects;
+    let of_both_scopes: Vec<_> = stranded.iter().map(|it| (&*it.quota, it.claims)).collect();
+    assert_eq!(of_both_scopes, [("removed", 1); 2]);
 }
 
 /// What is used of each limit, and its maximum.

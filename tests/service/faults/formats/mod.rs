@@ -113,6 +113,7 @@ async fn write_this_versions_fixtures() {
     fs::create_dir(&version).expect("a version's fixtures are written once");
     for store in [Store::Etcd, Store::Postgres, Store::Embedded] {
         let mut semel = empty(store);
+        semel.write_policy(&[contents::POLICY, metered::POLICY, metered::REMOVED].concat());
         semel.add(semel.serve().clock(WRITTEN)).await;
         let plain = write(&semel, "plain").await;
         if store == Store::Embedded {
