@@ -15,9 +15,11 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -94,11 +96,13 @@ func (r *replica) dial(ctx context.Context, address string) (net.Conn, error) {
 	return watchedConnection{connection, r}, nil
 }
 
-// probe makes a live replica send something. What the replica answers does not matter.
-func (r *replica) probe() {
+// probe makes a live replica send something, and reports whether the call ended in time. What the
+// replica answers does not matter.
+func (r *replica) probe() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	_, _ = grpc_health_v1.NewHealthClient(r.channel).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+	_, err := grpc_health_v1.NewHealthClient(r.channel).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+	return status.Code(err) != codes.DeadlineExceeded
 }
 
 // A watchedConnection breaks when its replica is frozen, even while a Reserve may rightly be waiting
@@ -115,9 +119,15 @@ func (c watchedConnection) Read(buffer []byte) (int, error) {
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return count, err
 		}
-		if c.replica.inFlight.Load() > 0 {
-			go c.replica.probe()
-			return c.readWithin(probeTimeout, buffer)
+		if c.replica.inFlight.Load() == 0 {
+			continue
+		}
+		answered := make(chan bool, 1)
+		go func() { answered <- c.replica.probe() }()
+		count, err = c.readWithin(probeTimeout, buffer)
+		// After a GOAWAY the probe travels on a newer connection, and this one rightly stays silent.
+		if !errors.Is(err, os.ErrDeadlineExceeded) || !<-answered {
+			return count, err
 		}
 	}
 }

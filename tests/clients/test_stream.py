@@ -79,7 +79,9 @@ def test_a_stream_on_an_old_connection_is_replaced_and_its_waiting_call_is_answe
     work = client.once(request).work()
     open_stream(client, replica)
     duplicate = client.once(request)
-    assert duplicate.is_waiting_after(3)
+    # Once it is old, the connection is silent for longer than a frozen replica may be.
+    assert duplicate.is_waiting_after(10)
     open_stream(client, replica)
     work.finish(PAID).result()
     assert duplicate.unworked().result().outcome == pb.OUTCOME_REPLAYED
+    assert count(replica, "semel_calls_total", method="Reserve") == 2
