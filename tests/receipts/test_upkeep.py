@@ -134,6 +134,17 @@ def test_migrating_creates_what_is_missing(send, database):
     assert database.sql("SELECT 1 FROM pg_indexes WHERE indexname = 'semel_receipts_expire_time'")
 
 
+def test_workers_that_start_together_can_all_migrate(send, start, database):
+    database.sql("DROP INDEX semel_receipts_expire_time")
+    database.sql(f"BEGIN; {_sql.MIGRATION}")
+    try:
+        second = start(send, path="/migrate", role="postgres")
+        eventually(lambda: database.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    finally:
+        database.sql("COMMIT")
+    assert second.result().status_code == 200
+
+
 def command(*arguments, status=0):
     script = Path(semel.__file__).parents[1] / "bin/semel-receipts"
     ended = subprocess.run(

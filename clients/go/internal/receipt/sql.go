@@ -3,7 +3,8 @@ package receipt
 // These are the table and its statements, as docs/reference/receipts.md gives them.
 
 // MigrationSQL creates the table.
-const MigrationSQL = `CREATE TABLE IF NOT EXISTS semel_receipts (
+const MigrationSQL = `SELECT pg_advisory_xact_lock(hashtext('semel_receipts'));
+CREATE TABLE IF NOT EXISTS semel_receipts (
     record_id text COLLATE "C" PRIMARY KEY,
     key_id text COLLATE "C" UNIQUE,
     fingerprint text,

@@ -1,6 +1,7 @@
 // The table and its statements, as docs/reference/receipts.md gives them.
 
 export const MIGRATION = `\
+SELECT pg_advisory_xact_lock(hashtext('semel_receipts'));
 CREATE TABLE IF NOT EXISTS semel_receipts (
     record_id text COLLATE "C" PRIMARY KEY,
     key_id text COLLATE "C" UNIQUE,

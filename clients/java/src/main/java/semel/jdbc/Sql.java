@@ -4,6 +4,7 @@ package semel.jdbc;
 final class Sql {
   static final String MIGRATION =
       """
+      SELECT pg_advisory_xact_lock(hashtext('semel_receipts'));
       CREATE TABLE IF NOT EXISTS semel_receipts (
           record_id text COLLATE "C" PRIMARY KEY,
           key_id text COLLATE "C" UNIQUE,
