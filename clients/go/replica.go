@@ -97,7 +97,7 @@ func (r *replica) dial(ctx context.Context, address string) (net.Conn, error) {
 }
 
 // probe makes a live replica send something, and reports whether the call ended in time. What the
-// replica answers does not matter.
+// replica answers does not matter. Even a refusal will do, as a draining replica takes no connection.
 func (r *replica) probe() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()

@@ -93,7 +93,7 @@ backup:
   timeout: 45m # a backup that takes longer is stopped
   maxAge: 3h # the alert fires when the newest backup is older
   volume: # outlives the release
-    size: 100Gi # for one more export than `keep`
+    size: 100Gi # for two more exports than `keep`
     storageClass: "" # default: the cluster's
   existingClaim: "" # in place of that volume
   restore: "" # "newest" or a file's name; stops the replicas, so follow the runbook

@@ -7,6 +7,7 @@ use std::{
 };
 
 use clap::builder::BoolishValueParser;
+use indicatif::HumanCount;
 use serde_json::Value;
 
 #[derive(Clone, Copy, clap::Args)]
@@ -20,6 +21,10 @@ impl Format {
     pub fn print(self, json: Value, text: String) -> io::Result<()> {
         print(if self.json { json_text(&json) + "\n" } else { text }.as_bytes())
     }
+}
+
+pub fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{} {}", HumanCount(number), if number == 1 { one } else { many })
 }
 
 /// Writes to standard output. It is no error if the reader has closed the pipe, as `head` does.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cli::{
         connection::Connection,
-        output::{Format, escaped},
+        output::{Format, count, escaped},
     },
     proto::{
         ClearStrandedClaimsRequest, ListStrandedClaimsRequest, admin_client::AdminClient,
@@ -71,22 +71,31 @@ impl StrandedClaims {
         }))?;
 
         let namespace = escaped(&self.within.namespace);
-        let found = format!("{claims} claims of {subjects} subjects in the namespace {namespace}");
-        if self.apply {
+        let (held, holders) =
+            (count(claims, "claim", "claims"), count(subjects, "subject", "subjects"));
+        let found = format!("{held} of {holders} in the namespace {namespace}");
+        if subjects == 0 {
+            eprintln!(
+                "Found no stranded claims in the namespace {namespace}. The claims of a quota that \
+                 is still in the policy are not stranded."
+            );
+        } else if self.apply {
             eprintln!("Cleared {found}.");
         } else {
             eprintln!("Dry run: nothing changed. With --apply, {found} would be cleared.");
         }
         if unidentified > 0 {
+            let subjects = count(unidentified, "subject", "subjects");
             eprintln!(
-                "Passed over {unidentified} subjects, in any namespace, whose claims version 0.1.0 \
+                "Passed over {subjects}, in any namespace, whose claims version 0.1.0 \
                  stored without their quota. To check one, give its quota and --subject."
             );
         }
         if unreadable > 0 {
+            let counters = count(unreadable, "counter", "counters");
             eprintln!(
-                "Passed over {unreadable} counters, in any namespace, that are damaged or need an \
-                 encryption key that the replica lacks."
+                "Passed over {counters}, in any namespace, because of damage or of an encryption \
+                 key that the replica lacks."
             );
         }
         walked

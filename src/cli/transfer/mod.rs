@@ -14,8 +14,9 @@ use futures_util::future::OptionFuture;
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::io::{AsyncSeekExt, sink};
 
-use self::{backups::Backups, files::Output};
+use self::{backups::Backup, files::Output};
 use super::{
+    output::count,
     process::shutdown_signal,
     store::{Location, StoreFlags},
 };
@@ -54,11 +55,10 @@ pub struct ImportArgs {
 pub async fn export(args: ExportArgs) -> Result<()> {
     let location = args.store.location()?;
     let Some(count) = args.keep else { return export_as(&location, &args.file).await };
-    let backups = Backups(&args.file);
-    let file = backups.begin()?;
-    export_as(&location, &file).await?;
-    eprintln!("Saved as {file:?}");
-    backups.keep(&file, count)
+    let backup = Backup::begin(&args.file)?;
+    export_as(&location, &backup.path).await?;
+    eprintln!("Saved as {:?}", backup.path);
+    backup.remove_all_but(count)
 }
 
 async fn export_as(location: &Location, file: &Path) -> Result<()> {
@@ -103,7 +103,7 @@ async fn export_to(location: &Location, output: &mut Output) -> Result<Totals> {
 
 pub async fn import(args: ImportArgs) -> Result<()> {
     let location = args.store.location()?;
-    let file = if args.file.is_dir() { Backups(&args.file).newest()? } else { args.file };
+    let file = if args.file.is_dir() { backups::newest(&args.file)? } else { args.file };
     let importing = async {
         let mut input = files::open(&file).await?;
         let metadata = input.metadata().await?;
@@ -137,9 +137,6 @@ fn bar(action: &'static str, size: Option<u64>) -> impl Fn(Totals) {
 }
 
 fn describe(Totals { records, entries, bytes }: Totals) -> String {
-    let count = |number, one, many| {
-        format!("{} {}", HumanCount(number), if number == 1 { one } else { many })
-    };
     let others = count(entries - records, "other entry", "other entries");
     format!("{} and {others} ({})", count(records, "record", "records"), HumanBytes(bytes))
 }

@@ -5,6 +5,7 @@ use std::{fs, path::Path};
 use crate::{
     ledger::vocabulary::*,
     operations::fixtures::{Files, Run},
+    support::noise,
 };
 
 async fn back_up(semel: &Cluster, folder: &Path, keep: &str, time: &str) -> Run {
@@ -15,7 +16,9 @@ async fn back_up(semel: &Cluster, folder: &Path, keep: &str, time: &str) -> Run 
 /// Without the seconds of an export's time, which pass while it starts.
 fn names(folder: &Path) -> Vec<String> {
     let name = |entry: fs::DirEntry| entry.file_name().to_str().unwrap().chars().take(17).collect();
-    let mut names: Vec<_> = fs::read_dir(folder).unwrap().map(|it| name(it.unwrap())).collect();
+    let mut names: Vec<String> =
+        fs::read_dir(folder).unwrap().map(|it| name(it.unwrap())).collect();
+    names.retain(|name| name != "semel.lock");
     names.sort();
     names
 }
@@ -46,13 +49,34 @@ async fn a_folder_keeps_the_newest_exports_and_the_newest_is_imported() {
 }
 
 #[tokio::test]
-async fn a_wrong_folder_or_count_is_refused() {
+async fn backups_of_an_emptied_store_leave_the_last_one_from_before_the_loss() {
+    let files = Files::new();
+    let folder = files.path("");
+    for (days, bytes) in [(["01", "02"], 10_000), (["03", "04"], 0), (["05", "06"], 0)] {
+        let semel = Cluster::start(Store::Embedded, 1, PLAIN).await;
+        semel.complete(&request("key"), response(noise(1, bytes))).await;
+        for day in days {
+            let run = back_up(&semel, &folder, "2", &format!("{day} 03:00:00")).await;
+            assert_eq!(run.stderr.contains("over twice the size"), bytes == 0, "{run:?}");
+        }
+    }
+    assert_eq!(names(&folder), ["semel-20260102T03", "semel-20260105T03", "semel-20260106T03"]);
+}
+
+#[tokio::test]
+async fn a_missing_busy_or_misdated_folder_is_refused() {
     let (semel, files) = (Cluster::on(Store::Embedded, PLAIN), Files::new());
     let (folder, time) = (files.path("backups"), "01 03:00:00");
-    back_up(&semel, &folder, "2", time).await.fails(1, "cannot read the folder");
+    back_up(&semel, &folder, "2", time).await.fails(1, "cannot write in the folder");
     fs::create_dir(&folder).unwrap();
     back_up(&semel, &folder, "0", time).await.fails(2, "--keep");
     let import = semel.store_flags(Launch::new("import")).arg(&folder);
-    Run::of(import).await.fails(1, "has no file from `semel export --keep`");
+    Run::of(import.clone()).await.fails(1, "has no file from `semel export --keep`");
+    fs::write(folder.join("semel-29991231T000000Z.export"), "").unwrap();
+    Run::of(import).await.fails(1, "dated in the future");
     assert!(!semel.data_dir().exists());
+
+    let running = fs::File::create(folder.join("semel.lock")).unwrap();
+    running.lock().unwrap();
+    back_up(&semel, &folder, "2", time).await.fails(1, "another export");
 }
