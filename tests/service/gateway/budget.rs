@@ -46,8 +46,12 @@ async fn an_upload_that_stalls_gives_way_when_the_budget_is_spent() {
     let rig = small_gateway().await;
     let unfinished = post("stalled").body(BYTES, pattern(2 * MIB)).chunked(false);
     let stalled = rig.gateway.begin(&unfinished).await;
-    exchange!(rig; post("k").body(BYTES, pattern(MIB / 2)) => "201 run 1");
-    assert_eq!(Reply::read(stalled).await.summary(), "408 request_timeout");
+    // Requests keep coming, so one of them meets the spent budget however late the upload is read.
+    let stalled = tokio::spawn(Reply::read(stalled));
+    for run in (1..).take_while(|_| !stalled.is_finished()) {
+        exchange!(rig; post(&run.to_string()) => format!("201 run {run}"));
+    }
+    assert_eq!(stalled.await.unwrap().summary(), "408 request_timeout");
 }
 
 #[tokio::test]
