@@ -10,7 +10,7 @@ import pytest
 from link import refusing
 from processes import PATIENCE, eventually, free_addresses
 from semel.v1 import ledger_pb2 as pb
-from witness import PAID, Witness, count
+from witness import PAID, SECOND, Witness, count
 
 # A new client starts at a replica of its own choosing, so one client could miss the bad replica.
 NEW_CLIENTS = 8
@@ -89,6 +89,21 @@ def test_a_commit_moves_to_another_replica(processes, etcd, connect, link, witne
     link.mend()
     work.finish(PAID).result()
     assert witness.record(reserve()).response == PAID
+
+
+def test_a_waiting_reserve_leaves_a_replica_that_freezes(processes, etcd, connect, link, reserve):
+    doomed = processes.replica(etcd)
+    link.cut()
+    client = connect([doomed.url, link.url], resend_for_ms=PATIENCE * 1000)
+    request = reserve(wait=60 * SECOND, hold=120 * SECOND)
+    work = client.once(request).work()
+    duplicate = client.once(request)
+    assert duplicate.is_waiting_after(1)
+    doomed.process.send_signal(signal.SIGSTOP)
+    link.mend()
+    work.finish(PAID).result()
+    # The call's own deadline would come only after its wait.
+    assert duplicate.result(40).outcome == pb.OUTCOME_REPLAYED
 
 
 def test_a_commit_that_never_arrives_hands_back_the_response(connect, link, reserve):

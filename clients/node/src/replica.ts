@@ -7,6 +7,7 @@ import * as grpc from "@grpc/grpc-js";
 import { fromGrpc, isPassing, LedgerError } from "./errors.js";
 import { ErrorReason } from "./generated/semel/v1/ledger_pb.js";
 import { type Call, Stream } from "./stream.js";
+import { Watch } from "./watch.js";
 
 /** In PEM. With no `ca`, Node's own authorities are trusted. */
 export interface Tls {
@@ -16,6 +17,7 @@ export interface Tls {
 }
 
 const CONNECT_TIMEOUT_MS = 2000;
+const PROBE_TIMEOUT_MS = 3000;
 /** A stream repays its cost only under load, so it opens once a second has seen this many calls. */
 const BUSY_CALLS = 16;
 /** How long calls stay unary after a stream failed to open, as it does on version 0.1.0. */
@@ -26,9 +28,8 @@ const MAX_STREAMED_BYTES = 16 << 10;
 const asIs = (bytes: Buffer) => bytes;
 
 const CHANNEL_OPTIONS: grpc.ChannelOptions = {
-  // Pings find a frozen replica while a Reserve may rightly be waiting for a minute.
-  "grpc.keepalive_time_ms": 2000,
-  "grpc.keepalive_timeout_ms": 3000,
+  // Otherwise a new channel could be given the frozen connection of the one that it replaces.
+  "grpc.use_local_subchannel_pool": 1,
   // A call fails at once while its channel backs off, which by default grows to two minutes.
   "grpc.initial_reconnect_backoff_ms": 100,
   "grpc.max_reconnect_backoff_ms": 1000,
@@ -39,7 +40,12 @@ const CHANNEL_OPTIONS: grpc.ChannelOptions = {
 };
 
 export class Replica {
-  readonly #client: grpc.Client;
+  #client: grpc.Client;
+  readonly #newClient: () => grpc.Client;
+  readonly #watch = new Watch(
+    () => this.#probe(),
+    () => this.#reconnect(),
+  );
   readonly #authorization: grpc.Metadata;
   #stream: Stream | undefined;
   #openedAt = Number.NEGATIVE_INFINITY;
@@ -60,7 +66,8 @@ export class Replica {
       ? grpc.credentials.createSsl(pem(tls?.ca), pem(tls?.key), pem(tls?.cert))
       : grpc.credentials.createInsecure();
     const target = `dns:${hostname}:${port || (isSecure ? 443 : 80)}`;
-    this.#client = new grpc.Client(target, credentials, CHANNEL_OPTIONS);
+    this.#newClient = () => new grpc.Client(target, credentials, CHANNEL_OPTIONS);
+    this.#client = this.#newClient();
   }
 
   /** Returns the encoded reply. */
@@ -69,7 +76,7 @@ export class Replica {
     const stream = field === undefined ? undefined : this.#openStream();
     if (field === undefined || !stream) return this.#sendUnary(call);
     try {
-      return await stream.send(field, call);
+      return await this.#watch.until(stream.send(field, call), () => stream.cancel());
     } catch (error) {
       // One address may stand for many replicas, so later calls leave one that seems to be failing.
       if (isPassing(error) && error.reason !== ErrorReason.OVERLOADED) stream.close();
@@ -78,8 +85,26 @@ export class Replica {
   }
 
   close(): void {
+    this.#watch.stop();
     this.#stream?.cancel();
     this.#client.close();
+  }
+
+  #reconnect(): void {
+    this.#stream?.cancel();
+    this.#client.close();
+    this.#client = this.#newClient();
+  }
+
+  /** Any answer will do, and so will a refusal, as a draining replica takes no connection. */
+  #probe(): Promise<boolean> {
+    const [path, message] = ["/grpc.health.v1.Health/Check", Buffer.alloc(0)];
+    const options = { deadline: Date.now() + PROBE_TIMEOUT_MS };
+    return new Promise((resolve) => {
+      this.#client.makeUnaryRequest(path, asIs, asIs, message, options, (error) =>
+        resolve(error?.code !== grpc.status.DEADLINE_EXCEEDED),
+      );
+    });
   }
 
   /** Returns the stream if it is open. Otherwise, a busy client starts to open one. */
@@ -102,11 +127,17 @@ export class Replica {
     const metadata = this.#authorization.clone();
     for (const [name, value] of Object.entries(trace)) metadata.set(name, value);
     const options = { deadline: Date.now() + timeoutMs };
-    return new Promise((resolve, reject) => {
-      this.#client.makeUnaryRequest(path, asIs, asIs, message, metadata, options, (error, reply) =>
-        error ? reject(fromGrpc(error)) : resolve(reply as Buffer),
-      );
+    let fail = () => {};
+    const reply = new Promise<Buffer>((resolve, reject) => {
+      const end: grpc.requestCallback<Buffer> = (error, reply) =>
+        error ? reject(fromGrpc(error)) : resolve(reply as Buffer);
+      const call = this.#client.makeUnaryRequest(path, asIs, asIs, message, metadata, options, end);
+      fail = () => {
+        reject(new LedgerError("the replica has stopped answering", grpc.status.UNAVAILABLE));
+        call.cancel();
+      };
     });
+    return this.#watch.until(reply, fail);
   }
 
   /** grpc-js has no connect timeout, so a call to a silent host would wait out its deadline. */
