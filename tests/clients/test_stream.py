@@ -84,4 +84,5 @@ def test_a_stream_on_an_old_connection_is_replaced_and_its_waiting_call_is_answe
     open_stream(client, replica)
     work.finish(PAID).result()
     assert duplicate.unworked().result().outcome == pb.OUTCOME_REPLAYED
-    assert count(replica, "semel_calls_total", method="Reserve") == 2
+    # Had the duplicate been cut and sent again, its answer would count as a second brief one.
+    assert count(replica, "semel_call_duration_seconds_bucket", method="Reserve", le="5") == 1
