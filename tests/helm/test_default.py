@@ -100,7 +100,9 @@ def calls_without_retries(namespace, release):
     def repeat(duration):
         flags = ["--clients=4", "--rate=100", f"--duration={duration}", "--json"]
         while not done.is_set():
-            report = namespace.kubectl("exec", "bench", "--", "semel", *bench, *flags)
+            # It exits with 1 after reporting any failed call, and the test judges those.
+            command = ["exec", "bench", "--", "semel", *bench, *flags]
+            report = namespace.kubectl(*command, exit_codes=(0, 1))
             reports.append(json.loads(report))
 
     with ThreadPoolExecutor() as pool:

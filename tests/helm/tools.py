@@ -17,9 +17,9 @@ class Failed(Exception):
     """A program exited with an error, whose output is the message."""
 
 
-def run(*command, **options):
+def run(*command, exit_codes=(0,), **options):
     done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
-    if done.returncode:
+    if done.returncode not in exit_codes:
         raise Failed(f"{' '.join(map(str, command))}\n{done.stdout}{done.stderr}")
     return done.stdout
 
