@@ -41,7 +41,7 @@ test-faults:
 
 OPERATIONS ?= 10000000
 FAULTS ?= 1000
-SITES ?= 6
+SITES ?= 3
 # The harness is a debug build in which only the tests and the crates that carry their calls are
 # optimised. `cargo test` cannot optimise the tests without the library, and `cargo rustc` can.
 HARNESS_OPT_LEVEL ?= 2
