@@ -36,6 +36,13 @@ struct Block {
     items: Vec<Item>,
 }
 
+/// A block whose items take no memory, for counting them before they are decoded.
+#[derive(Message)]
+struct Outline {
+    #[prost(message, repeated, tag = "1")]
+    items: Vec<()>,
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Item {
     #[prost(bytes = "bytes", tag = "1")]
@@ -169,14 +176,14 @@ impl<'a, R: AsyncRead + Unpin> Reader<'a, R> {
             "the export has version {version}, so it is damaged or from a newer Semel; \
              this one reads version {VERSION}"
         );
-        reader.revision = reader.read_frame::<Header>().await?.revision;
+        reader.revision = reader.read_frame(|frame| Ok(Header::decode(frame)?)).await?.revision;
         ensure!(reader.revision <= MAX_REVISION, "the export is damaged: its revision is too high");
         Ok(reader)
     }
 
     /// The items of the next block, or `None` once the whole file has proved sound.
     pub async fn block(&mut self) -> Result<Option<Vec<Item>>> {
-        let Block { items } = self.read_frame().await?;
+        let items = self.read_frame(decode_items).await?;
         // A block is written in one request, and no store takes two writes of one key in a request.
         let keys: HashSet<_> = items.iter().map(|item| &item.key[..]).collect();
         ensure!(keys.len() == items.len(), "the export is damaged: it has a key twice");
@@ -193,7 +200,7 @@ impl<'a, R: AsyncRead + Unpin> Reader<'a, R> {
         self.tally.totals
     }
 
-    async fn read_frame<M: Message + Default>(&mut self) -> Result<M> {
+    async fn read_frame<T>(&mut self, decode: fn(Bytes) -> Result<T>) -> Result<T> {
         let offset = self.tally.totals.bytes;
         let damaged = || format!("the export is damaged, in the block at byte {offset}");
         let length = u32::from_be_bytes(self.read().await?);
@@ -201,7 +208,7 @@ impl<'a, R: AsyncRead + Unpin> Reader<'a, R> {
         let mut frame = vec![0; length as usize];
         self.fill(&mut frame).await?;
         ensure!(u32::from_be_bytes(self.read().await?) == self.tally.add_frame(&frame), damaged());
-        M::decode(Bytes::from(frame)).with_context(damaged)
+        decode(frame.into()).with_context(damaged)
     }
 
     async fn read<const N: usize>(&mut self) -> Result<[u8; N]> {
@@ -216,6 +223,13 @@ impl<'a, R: AsyncRead + Unpin> Reader<'a, R> {
             _ => anyhow!(error).context("cannot read the export"),
         })
     }
+}
+
+fn decode_items(frame: Bytes) -> Result<Vec<Item>> {
+    // An item of two bytes takes forty times that once it is decoded.
+    let count = Outline::decode(&frame[..])?.items.len();
+    ensure!(count <= BLOCK_ITEMS, "it has {count} items, and the most is {BLOCK_ITEMS}");
+    Ok(Block::decode(frame)?.items)
 }
 
 /// Copies an export, and fails unless it is whole and sound.

@@ -184,6 +184,19 @@ mod tests {
         assert!(!imports_after(&[7, 0]));
     }
 
+    #[tokio::test]
+    async fn a_block_is_refused_if_it_has_more_items_than_an_export_writes() {
+        let check = async |count: u32| {
+            let item =
+                |n: u32| Item { key: n.to_string().into(), ..Item::default() }.encode_to_vec();
+            let block = Block { items: (0..count).map(|n| item(n).into()).collect() };
+            let file = file_of(&with_checksums(&[vec![], block.encode_to_vec(), vec![]]));
+            transfer::copy(&file[..], sink(), &drop).await.map_err(|error| format!("{error:#}"))
+        };
+        assert_eq!(check(2000).await.unwrap().entries, 2000);
+        assert!(check(2001).await.unwrap_err().contains("it has 2001 items"));
+    }
+
     #[test]
     fn a_revision_that_leaves_no_room_for_fences_is_refused() {
         assert!(!imports_after(&[&[4, 0, 8][..], &[0xff; 8], &[0x7f]].concat()));
