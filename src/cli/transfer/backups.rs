@@ -38,7 +38,8 @@ impl<'a> Backup<'a> {
         let mut others = list(self.folder, |path| is_export(path) && path != self.path)?;
         // Otherwise the backups of a store that has lost its data would push out every good one.
         let size = |path: &Path| path.metadata().map_or(0, |found| found.len());
-        let larger = others.iter().rfind(|other| size(other) / 2 > size(&self.path)).cloned();
+        let own_size = size(&self.path);
+        let larger = others.iter().rfind(|other| size(other) / 2 > own_size).cloned();
         if let Some(larger) = &larger {
             eprintln!(
                 "warning: {larger:?} is over twice the size of this export, so it stays. If the \
