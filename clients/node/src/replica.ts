@@ -86,14 +86,17 @@ export class Replica {
 
   close(): void {
     this.#watch.stop();
-    this.#stream?.cancel();
-    this.#client.close();
+    this.#disconnect();
   }
 
   #reconnect(): void {
+    this.#disconnect();
+    this.#client = this.#newClient();
+  }
+
+  #disconnect(): void {
     this.#stream?.cancel();
     this.#client.close();
-    this.#client = this.#newClient();
   }
 
   /** Any answer will do, and so will a refusal, as a draining replica takes no connection. */
