@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{BATCHES, CLIENTS, ONE_CLIENT, PAIRS, gateway, on_new_postgres};
+use super::{CLIENTS, ONE_CLIENT, PAIRS, gateway, on_new_postgres};
 use crate::{
     Bench,
     peers::{etcd::Etcd, postgres, redis},
@@ -13,7 +13,6 @@ use crate::{
 const ON_ETCD: &str = "Pairs a second on a stream, on etcd";
 const ON_POSTGRES: &str = "Pairs a second on a stream, on PostgreSQL";
 const UNARY: &str = "Unary calls, on etcd";
-const BATCH: &str = "Pairs a second in Batches of 100, on PostgreSQL";
 const TABLE: &str = "The plain table";
 const REDIS: &str = "Redis";
 const ADMITS: &str = "Admits a second on a stream, of one subject";
@@ -53,7 +52,6 @@ pub async fn beside_unary(bench: &Bench) -> Result<Table> {
         let streamed = format!("{PAIRS} --stream");
         rounds.note(ON_POSTGRES, on_new_postgres(bench, &streamed).await?.per_second());
         rounds.note(TABLE, postgres::pairs(postgres::CONNECTIONS, duration).await?.per_second);
-        rounds.note(BATCH, on_new_postgres(bench, BATCHES).await?.per_second());
         rounds.note(REDIS, redis::pairs(CLIENTS, duration).await?.per_second);
 
         rounds.note(GATEWAY, through_gateway(bench, &upstream, "").await?);
@@ -69,7 +67,6 @@ pub async fn beside_unary(bench: &Bench) -> Result<Table> {
         (ON_ETCD, TABLE),
         (ON_POSTGRES, TABLE),
         (ON_POSTGRES, REDIS),
-        (BATCH, TABLE),
         (ADMITS, UNARY_ADMITS),
         (TAIL, UNARY_TAIL),
         (ALONE, UNARY_ALONE),
