@@ -47,6 +47,12 @@ fn the_guarantees_hold() {
     }
 }
 
+/// In this run a slow grant lengthens the next lease, and a place lasts as long as that lease.
+#[test]
+fn a_place_may_lapse_later_on_a_slow_store() {
+    assert!(run(162_031, None).violations.is_empty());
+}
+
 #[test]
 fn a_seed_always_gives_the_same_history() {
     let scenarios = Vec::from_iter((0..10).map(|seed| Scenario::draw(&Dice::new(seed))));

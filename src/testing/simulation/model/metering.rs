@@ -11,12 +11,15 @@ use crate::testing::{
     },
 };
 
-/// A hold may end this much later than was asked.
+/// On a healthy store, a hold may end this much later than was asked.
 const OVERRUN: Time = 3 * SECOND;
+/// After a slow grant, a replica asks for leases that are up to 4 s longer.
+const SLOW_STORE_OVERRUN: Time = OVERRUN + 4 * SECOND;
 
 pub fn check(scenario: &Scenario, history: &History, findings: &mut Findings) {
     let periods = Periods { first_end: MIDNIGHT, length: 31 * DAY, skew: scenario.skew };
-    let granted = granted_works(history);
+    let overrun = if scenario.is_healthy() { OVERRUN } else { SLOW_STORE_OVERRUN };
+    let granted = granted_works(history, overrun);
     let works = granted.iter().map(|(_, work)| work.clone()).chain(unseen_works(history));
     let works = works.chain(history.calls.iter().filter_map(|call| operators_work(history, call)));
     let drops = history.faults.iter().filter(|(_, fault)| *fault == Fault::LeaseDropped);
@@ -48,16 +51,16 @@ pub fn check(scenario: &Scenario, history: &History, findings: &mut Findings) {
 }
 
 /// Each work, with the first call that was told of it.
-fn granted_works(history: &History) -> Vec<(&Call, Work)> {
+fn granted_works(history: &History, overrun: Time) -> Vec<(&Call, Work)> {
     let is_first = |&(index, call): &(usize, &Call)| {
         !history.calls[..index].iter().any(|earlier| granted(earlier) == granted(call))
     };
     let grants = history.calls.iter().enumerate().filter(|(_, call)| granted(call).is_some());
     let priced = grants.filter(is_first).filter_map(|(_, call)| Some((call, call.price()?)));
-    priced.map(|(call, price)| (call, work(history, call, price))).collect()
+    priced.map(|(call, price)| (call, work(history, call, price, overrun))).collect()
 }
 
-fn work(history: &History, grant: &Call, price: Price) -> Work {
+fn work(history: &History, grant: &Call, price: Price, overrun: Time) -> Work {
     let name = granted(grant);
     let granting = Span { sent: history.first_sent(grant), ended: grant.ended };
     let (holds, endings) = (Vec::new(), Vec::new());
@@ -68,7 +71,7 @@ fn work(history: &History, grant: &Call, price: Price) -> Work {
             (_, &(Reply::Acquired { hold, .. } | Reply::Begun { hold, .. }))
             | (Request::Extend { hold, .. } | Request::Keep { hold, .. }, Reply::Done) => {
                 work.holds.push((span(call), hold));
-                work.lapsed_by = work.lapsed_by.max(lapse(history, call, hold));
+                work.lapsed_by = work.lapsed_by.max(lapse(history, call, hold + overrun));
             }
             (Request::Extend { .. } | Request::Keep { .. }, _) if call.is_in_doubt() => {
                 work.lapsed_by = NEVER;
@@ -99,7 +102,7 @@ fn operators_work(history: &History, takeover: &Call) -> Option<Work> {
     let mut earlier = (1..ours.number).rev().map(grant_of);
     let reserve = earlier.find(|grant| grant.is_none_or(|it| it.ask().is_some())).flatten();
 
-    let mut work = work(history, takeover, Price { plan: "", estimate: None });
+    let mut work = work(history, takeover, Price { plan: "", estimate: None }, 0);
     match reserve {
         Some(reserve) if reserve.price().is_none() => return None,
         Some(_) => {}
@@ -110,10 +113,10 @@ fn operators_work(history: &History, takeover: &Call) -> Option<Work> {
 }
 
 /// A restart of the store gives every lease its full time again.
-fn lapse(history: &History, promise: &Call, hold: Time) -> Time {
+fn lapse(history: &History, promise: &Call, longest: Time) -> Time {
     let restarts = history.faults.iter().filter(|(_, fault)| *fault == Fault::StoreRestart);
-    restarts.fold(promise.ended + hold + OVERRUN, |lapse, (at, _)| {
-        if *at <= lapse { lapse.max(at + hold + OVERRUN) } else { lapse }
+    restarts.fold(promise.ended + longest, |lapse, (at, _)| {
+        if *at <= lapse { lapse.max(at + longest) } else { lapse }
     })
 }
 
