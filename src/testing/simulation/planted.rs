@@ -23,7 +23,8 @@ fn settle(at: Millis, ticket: usize, cost: u64) -> Line {
 
 /// Every reading of tokens and places that the model accepts at this time.
 fn accepted(lines: &[Line], at: Millis) -> Vec<(u64, u64)> {
-    let scenario = Scenario { skew: 0, ..Scenario::draw(&Dice::new(0)) };
+    let any = Scenario::draw(&Dice::new(0));
+    let scenario = Scenario { skew: 0, mishaps: 0, outages: false, drops_leases: false, ..any };
     let is_accepted = |&(tokens, places): &(u64, u64)| {
         let reading = (at, Request::GetUsage, Reply::Usage { tokens, places });
         let calls = lines.iter().cloned().chain([reading]).map(|(sent, request, reply)| Call {
