@@ -5,6 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs,
     process::{Child, Command, ExitStatus, Stdio},
+    sync::LazyLock,
     thread,
 };
 
@@ -12,6 +13,19 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
 use super::eventually;
+
+/// The library to preload. `faketime` itself would stay as the parent, and signals would miss the
+/// process.
+static LIBFAKETIME: LazyLock<String> = LazyLock::new(|| {
+    let mut faketime = Command::new("faketime");
+    faketime.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).stderr(Stdio::inherit());
+    // A killed process leaves the library's semaphore, and `faketime` fails if it gets the same id.
+    let answer = (0..100)
+        .map(|_| faketime.output().expect("faketime is installed (`apt-get install faketime`)"))
+        .find(|answer| answer.status.success())
+        .expect("faketime runs");
+    str::from_utf8(&answer.stdout).unwrap().trim().into()
+});
 
 pub fn tested_program() -> OsString {
     env::var_os("SEMEL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_semel").into())
@@ -53,12 +67,7 @@ impl Launch {
 
     /// Sets the time of day, in libfaketime's words: `+1d`, or `@2026-01-01 12:00:00` in UTC.
     pub fn clock(self, time: &str) -> Self {
-        // `faketime` itself would stay as the parent, and signals would miss the process.
-        let library = Command::new("faketime")
-            .args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])
-            .output()
-            .expect("faketime is installed (`apt-get install faketime`)");
-        self.env("LD_PRELOAD", str::from_utf8(&library.stdout).unwrap().trim())
+        self.env("LD_PRELOAD", &*LIBFAKETIME)
             .env("FAKETIME", time)
             .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
             .env("TZ", "UTC")
